@@ -1,0 +1,1 @@
+"""All that is measured from data: datasets, metrics, thresholds and calibrations."""

@@ -1,0 +1,1 @@
+"""What runs on the robot: sources, models, perception, tracking and decisions."""

@@ -1,0 +1,1 @@
+"""The serial link to the arm: protocol, dialects, simulated controller and firmware."""

@@ -1,0 +1,52 @@
+"""What the rest of ripeline knows about an arm, whatever it speaks."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal, Protocol
+
+
+class Outcome(str, Enum):
+    DONE = "done"
+    FAILED = "failed"  # tried, and the fruit was not taken
+    REFUSED = "refused"  # certainly never started
+    UNKNOWN = "unknown"  # may have been carried out
+
+
+@dataclass(frozen=True)
+class Pick:
+    fruit: int
+    label: str
+    position: tuple[float, float, float]  # arm frame in mm, or (x, y, 0) in frame pixels
+    unit: Literal["mm", "px"]
+    expires_at_s: float  # on `time.monotonic()`; the pick must not start later
+
+
+@dataclass(frozen=True)
+class PickResult:
+    fruit: int
+    outcome: Outcome
+    reason: str = ""
+
+
+class Arm(Protocol):
+    """One pick at a time. Only `wait` and `close` block."""
+
+    @property
+    def ready(self) -> bool:
+        """Whether `submit` may be called now."""
+
+    @property
+    def simulated(self) -> bool:
+        """Whether the controller has said that it moves nothing."""
+
+    def submit(self, pick: Pick) -> None:
+        """Start a pick. Exactly one result for it comes out of `results`."""
+
+    def results(self) -> list[PickResult]:
+        """The picks that ended since the last call; also valid after `close`."""
+
+    def wait(self, timeout_s: float) -> bool:
+        """Block until the arm is ready, or the time is up. Returns `ready`."""
+
+    def close(self) -> None:
+        """Stop the arm and free the port. A pick in flight still gets its result."""

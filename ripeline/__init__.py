@@ -1,0 +1,1 @@
+"""Fruit detection and maturity models on harvest robots and UAV images."""

@@ -1,0 +1,37 @@
+"""The `ripeline` command. Each module parses, calls one library function and prints.
+
+Command modules import the library inside their functions, which keeps `--help` instant.
+"""
+
+import logging
+import signal
+import sys
+
+import typer
+
+app = typer.Typer(
+    help="Fruit models on harvest robots and UAV images.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    log = logging.getLogger("ripeline")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    # Unwinding as Ctrl-C does stops the arm and removes half-written files.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except Exception as error:
+        from ripeline.edge.errors import InputError, JobError
+        from ripeline.firmware_bridge.errors import ArmError
+
+        if not isinstance(error, InputError | ArmError | JobError):
+            raise
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, JobError) else 2)
