@@ -33,11 +33,22 @@ class Arm(Protocol):
 
     @property
     def ready(self) -> bool:
-        """Whether `submit` may be called now."""
+        """Whether `submit` may be called now.
+
+        Raises `ArmError`, as does `wait`, once the arm has stopped for good.
+        """
 
     @property
     def simulated(self) -> bool:
         """Whether the controller has said that it moves nothing."""
+
+    @property
+    def problem(self) -> str:
+        """What keeps the arm from working, such as a pulled cable or a fault; else empty."""
+
+    @property
+    def earlier_unknown(self) -> list[Pick]:
+        """Picks of earlier runs that may have been carried out. Avoid these places."""
 
     def submit(self, pick: Pick) -> None:
         """Start a pick. Exactly one result for it comes out of `results`."""
