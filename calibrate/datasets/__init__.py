@@ -1,0 +1,80 @@
+"""Reading DATA: YOLO, COCO, Pascal VOC, class folders or bare photos."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from ripeline.calibrate.datasets.coco import looks_like_coco, read_coco
+from ripeline.calibrate.datasets.dataset import Dataset, Sample
+from ripeline.calibrate.datasets.folders import read_folders
+from ripeline.calibrate.datasets.voc import looks_like_voc, read_voc
+from ripeline.calibrate.datasets.yolo import CLASS_LISTS, read_yolo
+from ripeline.edge.errors import InputError
+from ripeline.edge.files import files_under
+from ripeline.edge.sources.photos import list_photos
+
+__all__ = ["Dataset", "Sample", "load_dataset"]
+
+# With fewer groups than this, the shared start of the names is a camera's (IMG_0001).
+_MIN_GROUPS = 4
+
+
+def load_dataset(path: str | Path) -> Dataset:
+    path = Path(path)
+    if not path.exists():
+        raise InputError(f"There is no dataset at {path}.")
+    dataset = _read_folder(path) if path.is_dir() else _read_file(path)
+    if not dataset.samples:
+        cause = f" {dataset.skipped[0]}" if dataset.skipped else ""
+        raise InputError(f"{path} holds no usable photos.{cause}")
+    return _grouped(dataset)
+
+
+def _read_file(path: Path) -> Dataset:
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return read_yolo(path.parent, path)
+    if path.suffix.lower() == ".json":
+        # COCO's own layout keeps the photos beside the folder `annotations`.
+        return read_coco(
+            path.parent if list_photos(path.parent) else path.resolve().parents[1], [path]
+        )
+    raise InputError(f"{path} is not a dataset. Give a folder, a data.yaml or a COCO .json file.")
+
+
+def _read_folder(root: Path) -> Dataset:
+    files = files_under(root, [".yaml", ".yml", ".json", ".xml", ".txt", *CLASS_LISTS])
+    photo_stems = {photo.stem.casefold() for photo in list_photos(root)}
+
+    def ending(*suffixes: str) -> list[Path]:
+        return [path for path in files if path.suffix.lower() in suffixes]
+
+    yamls = ending(".yaml", ".yml")
+    described = [path for path in yamls if path.stem.casefold() in ("data", "dataset")]
+    if any(path.stem.casefold() in photo_stems for path in ending(".txt")):
+        if described:
+            return read_yolo(described[0].parent, described[0])
+        lists = [path for path in files if path.name.lower() in CLASS_LISTS]
+        # One split of a dataset may be given alone; its classes are then named above it.
+        above = list(root.resolve().parent.glob("data.yaml"))
+        return read_yolo(root, next(iter(yamls + lists + above), None))
+    if coco := [path for path in ending(".json") if looks_like_coco(path)]:
+        return read_coco(root, coco)
+    if any(looks_like_voc(path) for path in ending(".xml")):
+        return read_voc(root, ending(".xml"))
+    if described:
+        return read_yolo(described[0].parent, described[0])
+    return read_folders(root)
+
+
+def _grouped(dataset: Dataset) -> Dataset:
+    """Mark the frames of one clip, tiles of one photo and Roboflow's copies of one photo."""
+    originals = [re.sub(r"_\w{3,4}\.rf\.\w+$", "", sample.path.stem) for sample in dataset.samples]
+    stems = [re.sub(r"[-_ ](frame[-_ ]?)?\d+$", "", name) for name in originals]
+    if dataset.kind == "classes":  # `ripe_1`, `unripe_1`: a stem for each class says nothing
+        enough = len(set(stems)) >= _MIN_GROUPS * len(dataset.classes)
+    else:
+        enough = len(set(stems)) >= _MIN_GROUPS
+    return dataset.with_samples(
+        replace(sample, group=group)
+        for sample, group in zip(dataset.samples, stems if enough else originals, strict=True)
+    )

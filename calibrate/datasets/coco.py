@@ -1,0 +1,114 @@
+"""COCO datasets: one JSON file for each split."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from ripeline.calibrate.datasets.dataset import SPLIT_NAMES, Dataset, report_skipped, split_of
+from ripeline.calibrate.datasets.labels import IGNORED, FileIndex, Row, boxed_sample
+from ripeline.edge.errors import InputError, describe_invalid
+from ripeline.edge.files import read_text
+from ripeline.edge.sources.photos import list_photos
+
+MAX_FILE_MB = 1024
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # ids come as numbers and as text
+
+
+class _Image(_Record):
+    id: str
+    file_name: str
+    width: float | None = None
+    height: float | None = None
+
+
+class _Category(_Record):
+    id: str
+    name: str
+    supercategory: str | None = None
+
+
+class _Annotation(_Record):
+    image_id: str
+    category_id: str
+    bbox: tuple[float, float, float, float]
+    iscrowd: bool | None = False
+
+
+class _File(_Record):
+    images: list[_Image]
+    categories: list[_Category]
+    annotations: list[_Annotation] = []
+
+
+def looks_like_coco(path: Path) -> bool:
+    """By name too, so that an empty or cut-off file is reported and not passed over."""
+    if re.search(r"coco|annotation|instances", path.name, re.IGNORECASE):
+        return True
+    with path.open("rb") as file:
+        return (
+            re.search(rb'"(images|annotations|categories)"\s*:\s*\[', file.read(2**16)) is not None
+        )
+
+
+def read_coco(root: Path, paths: Sequence[Path]) -> Dataset:
+    photos = FileIndex(list_photos(root))
+    classes: list[str] = []
+    samples, skipped = {}, list[str]()
+    for path in paths:
+        file = _parse(path)
+        rows = _rows_by_image(path, file, classes)
+        words = re.findall(r"[a-z]+", path.stem.casefold())
+        file_split = next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
+        for image in file.images:
+            try:
+                photo = photos.find(image.file_name, path.parent / path.stem.rpartition("_")[2])
+                if photo is None:
+                    raise InputError(f"{path} lists {image.file_name}, which is not in {root}.")
+                labelled_px = (image.width, image.height) if image.width and image.height else None
+                split = file_split or split_of(photo, root)
+                samples[photo] = boxed_sample(photo, split, rows[image.id], labelled_px)
+            except InputError as error:
+                report_skipped(error, skipped)
+    return Dataset(root, "boxes", tuple(classes), tuple(samples.values()), skipped)
+
+
+def _parse(path: Path) -> _File:
+    try:
+        return _File.model_validate_json(read_text(path, MAX_FILE_MB))
+    except ValidationError as error:
+        raise InputError(
+            f"{path} is empty, cut off or not a COCO file: {describe_invalid(error)[:300]}."
+        ) from error
+
+
+def _rows_by_image(path: Path, file: _File, classes: list[str]) -> dict[str, list[Row]]:
+    """Ids differ between files, so classes are matched by name and added to `classes`."""
+    used = {annotation.category_id for annotation in file.annotations}
+    class_of = {}
+    for category in file.categories:
+        is_parent = any(
+            other.supercategory == category.name and other is not category
+            for other in file.categories
+        )
+        if is_parent and category.id not in used:  # Roboflow adds one such to every export
+            continue
+        name = category.name.strip()
+        if name not in classes:
+            classes.append(name)
+        class_of[category.id] = classes.index(name)
+    if unknown := used - set(class_of):
+        raise InputError(f"{path} has boxes of category {min(unknown)}, which it does not list.")
+    if unknown := {a.image_id for a in file.annotations} - {image.id for image in file.images}:
+        raise InputError(f"{path} has boxes for image {min(unknown)}, which it does not list.")
+    rows: dict[str, list[Row]] = defaultdict(list)
+    for annotation in file.annotations:
+        left, top, width, height = annotation.bbox
+        label = IGNORED if annotation.iscrowd else class_of[annotation.category_id]
+        rows[annotation.image_id].append((label, left, top, left + width, top + height))
+    return rows

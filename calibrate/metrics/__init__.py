@@ -1,0 +1,1 @@
+"""Scores for boxes and classes, and how far to trust them."""

@@ -1,0 +1,67 @@
+"""Where a card lives: inside its model file, which stays a standard one, or beside it."""
+
+import io
+import zipfile
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from ripeline.edge.errors import InputError, describe_invalid
+from ripeline.edge.files import read_text
+from ripeline.edge.models.card import Card
+
+# An ONNX metadata key, or a member of the zip that a .keras is and a .tflite may end with.
+CARD_NAME = "ripeline_card.json"
+_MAX_MEMBER_BYTES = 2**20
+
+
+def embed_card(path: Path, card: Card) -> None:
+    """Put `card` into the .onnx, .tflite or .keras draft at `path`, replacing any other."""
+    text = card.model_dump_json()
+    if path.suffix.lower() == ".onnx":
+        import onnx
+
+        model = onnx.load(path)
+        others = {entry.key: entry.value for entry in model.metadata_props}
+        onnx.helper.set_model_props(model, others | {CARD_NAME: text})
+        onnx.save(model, path)
+        return
+    content, members = path.read_bytes(), {}
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            members = {name: archive.read(name) for name in archive.namelist()}
+            content = content[: min((i.header_offset for i in archive.infolist()), default=None)]
+    path.write_bytes(content)
+    with zipfile.ZipFile(path, "a") as archive:
+        for name, data in (members | {CARD_NAME: text.encode()}).items():
+            archive.writestr(zipfile.ZipInfo(name), data)
+
+
+def zipped_texts(content: bytes) -> dict[str, str]:
+    """The small members, such as cards and label lists, of the zip that `content` ends with."""
+    if not zipfile.is_zipfile(io.BytesIO(content)):
+        return {}
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        return {
+            member.filename: archive.read(member).decode("utf-8-sig", "replace")
+            for member in archive.infolist()[:64]
+            if member.file_size <= _MAX_MEMBER_BYTES
+        }
+
+
+def card_beside(path: Path) -> Path:
+    return path.with_name(path.name + ".card.json")
+
+
+def stored_card(path: Path, metadata: dict[str, str]) -> Card | None:
+    """The card inside the model or, failing that, the one beside it."""
+    if CARD_NAME in metadata:
+        where, text = path, metadata[CARD_NAME]
+    elif card_beside(path).is_file():
+        where, text = card_beside(path), read_text(card_beside(path))
+    else:
+        return None
+    try:
+        return Card.model_validate_json(text)
+    except ValidationError as error:
+        raise InputError(f"The card in {where} is not valid: {describe_invalid(error)}.") from error

@@ -1,0 +1,60 @@
+"""From the name that a user types to a model that is ready to run."""
+
+from pathlib import Path
+
+from ripeline.edge.errors import InputError
+from ripeline.edge.files import read_bytes
+from ripeline.edge.models.card import Task
+from ripeline.edge.models.card_store import card_beside, stored_card
+from ripeline.edge.models.foreign import foreign_card
+from ripeline.edge.models.model import Model, Network
+from ripeline.edge.models.runtimes import MODULES
+
+STARTER_PREFIX = "starter:"
+MAX_MODEL_MB = 2048
+
+_STARTERS = Path(__file__).parent / "starters"
+_ROLES = {"detect": "detector", "classify": "classifier"}
+
+
+def model_path(name: str | Path) -> Path:
+    if not str(name).startswith(STARTER_PREFIX):
+        return Path(name)
+    starters = {
+        STARTER_PREFIX + path.stem: path for path in _STARTERS.glob("*") if path.suffix in MODULES
+    }
+    if str(name) not in starters:
+        raise InputError(f"There is no {name}. The starters are: {', '.join(sorted(starters))}.")
+    return starters[str(name)]
+
+
+def open_network(path: Path, threads: int | None = None) -> Network:
+    content = read_bytes(path, MAX_MODEL_MB)
+    if not content:
+        raise InputError(f"{path} is empty. Copy or export it again.")
+    if path.suffix.lower() == ".pt":
+        raise InputError(
+            f"{path} is a PyTorch file, which runs code when it is loaded. Export it first, "
+            f"with Ultralytics: yolo export model={path} format=onnx"
+        )
+    if path.suffix.lower() not in MODULES:
+        raise InputError(
+            f"{path} is not an .onnx or .tflite file. Make one with `ripeline convert`."
+        )
+    return Network(str(path), content, threads)
+
+
+def load_model(name: str | Path, task: Task | None = None, threads: int | None = None) -> Model:
+    """Load a model, and refuse it unless it does `task`."""
+    path = model_path(name)
+    network = open_network(path, threads)
+    card = stored_card(path, network.whole.metadata) or foreign_card(path, network.whole)
+    if card is None:
+        raise InputError(
+            f"{path} does not say what its classes are or how it wants its pixels, and a guess "
+            f"would give confident nonsense. Run `ripeline convert` on it with labelled photos, "
+            f"or describe it in {card_beside(path).name} (docs/model-card.md)."
+        )
+    if task and card.task != task:
+        raise InputError(f"{path} is a {_ROLES[card.task]}, but was given as the {_ROLES[task]}.")
+    return Model(network, card)

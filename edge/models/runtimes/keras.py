@@ -1,0 +1,41 @@
+"""The .keras files that `train` writes, so that they are measured on the deployed path."""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from ripeline.edge.errors import require_extra
+from ripeline.edge.models.card_store import zipped_texts
+from ripeline.edge.models.runtimes import Tensor
+
+
+class Session:
+    copies_run_in_parallel = False  # TensorFlow spreads one copy over all cores
+
+    def __init__(self, content: bytes, threads: int) -> None:
+        require_extra("train", "keras", "tensorflow")
+        import keras
+
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model.keras")
+            path.write_bytes(content)
+            self._model = keras.saving.load_model(path, compile=False, safe_mode=True)
+        self.inputs = [
+            Tensor(tensor.name, tuple(tensor.shape), np.dtype(tensor.dtype))
+            for tensor in self._model.inputs
+        ]
+        names = getattr(self._model, "output_names", ["output"])
+        self.outputs = [
+            Tensor(name, tuple(tensor.shape), np.dtype(np.float32))
+            for name, tensor in zip(names, self._model.outputs, strict=True)
+        ]
+        self.metadata = zipped_texts(content)
+
+    def run(self, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        import keras
+
+        arrays = [feeds[tensor.name] for tensor in self.inputs]
+        outputs = self._model.predict_on_batch(arrays if len(arrays) > 1 else arrays[0])
+        return [np.asarray(output, np.float32) for output in keras.tree.flatten(outputs)]

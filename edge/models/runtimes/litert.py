@@ -1,0 +1,63 @@
+"""TFLite files, on LiteRT or on the tflite-runtime that older boards have."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ripeline.edge.models.card_store import zipped_texts
+from ripeline.edge.models.runtimes import Tensor
+
+try:
+    from ai_edge_litert.interpreter import Interpreter
+except ImportError:
+    from tflite_runtime.interpreter import Interpreter
+
+
+class Session:
+    copies_run_in_parallel = True
+
+    def __init__(self, content: bytes, threads: int) -> None:
+        self._content, self._threads = content, threads
+        self._interpreter = Interpreter(model_content=content, num_threads=threads)
+        inputs = self._interpreter.get_input_details()
+        outputs = self._interpreter.get_output_details()
+        self.inputs = [_tensor(detail) for detail in inputs]
+        self.outputs = [_tensor(detail) for detail in outputs]
+        self.metadata = zipped_texts(content)
+        self._input_index = {detail["name"]: detail["index"] for detail in inputs}
+        self._output_indices = [detail["index"] for detail in outputs]
+        self._allocated_for: dict[str, tuple[int, ...]] = {}
+
+    def run(self, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        shapes = {name: array.shape for name, array in feeds.items()}
+        if shapes != self._allocated_for:
+            self._allocate(shapes)
+        for name, array in feeds.items():
+            self._interpreter.set_tensor(self._input_index[name], array)
+        self._interpreter.invoke()
+        return [
+            _real(self._interpreter.get_tensor(index), tensor)
+            for index, tensor in zip(self._output_indices, self.outputs, strict=True)
+        ]
+
+    def _allocate(self, shapes: dict[str, tuple[int, ...]]) -> None:
+        # XNNPACK fixes its shapes at the first allocation, so a new size needs a new interpreter.
+        if self._allocated_for:
+            self._interpreter = Interpreter(model_content=self._content, num_threads=self._threads)
+        for name, shape in shapes.items():
+            self._interpreter.resize_tensor_input(self._input_index[name], shape)
+        self._interpreter.allocate_tensors()
+        self._allocated_for = shapes
+
+
+def _tensor(detail: dict[str, Any]) -> Tensor:
+    shape = tuple(int(length) if length >= 0 else None for length in detail["shape_signature"])
+    scale, zero_point = detail["quantization"]
+    return Tensor(detail["name"], shape, np.dtype(detail["dtype"]), scale, zero_point)
+
+
+def _real(stored: np.ndarray, tensor: Tensor) -> np.ndarray:
+    if not tensor.scale:
+        return stored
+    return (stored.astype(np.float32) - tensor.zero_point) * np.float32(tensor.scale)

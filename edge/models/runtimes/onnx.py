@@ -1,0 +1,35 @@
+"""ONNX files, on onnxruntime."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from ripeline.edge.models.runtimes import Tensor
+
+_DTYPES = {"float": "float32", "double": "float64"}
+
+
+class Session:
+    copies_run_in_parallel = True
+
+    def __init__(self, content: bytes, threads: int) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 4  # failures arrive as exceptions
+        # Threads that spin between runs would take cores from decoding and from other models.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        self.inputs = [_tensor(node) for node in self._session.get_inputs()]
+        self.outputs = [_tensor(node) for node in self._session.get_outputs()]
+        self.metadata = dict(self._session.get_modelmeta().custom_metadata_map)
+
+    def run(self, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        return self._session.run(None, feeds)
+
+
+def _tensor(node: Any) -> Tensor:
+    element = node.type.removeprefix("tensor(").removesuffix(")")
+    shape = tuple(length if isinstance(length, int) else None for length in node.shape)
+    return Tensor(node.name, shape, np.dtype(_DTYPES.get(element, element)))

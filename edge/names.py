@@ -1,0 +1,39 @@
+"""Matching class names as people type them."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from ripeline.edge.errors import InputError
+
+# Stages of ripeness as datasets spell them, least ripe first.
+_STAGES = (
+    "flower premature green immature unripe underripe breaker turning halfripe halfripened "
+    "mediumripe semiripe mature ripe ripened fullyripe fullyripened overripe spoilt rotten"
+)
+
+
+def name_key(name: str) -> str:
+    """`Over-ripe`, `over_ripe` and `overripe` are one class."""
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", name).casefold())
+
+
+def find_class(name: str, classes: Sequence[str]) -> int | None:
+    if name in classes:
+        return classes.index(name)
+    keys = [name_key(known) for known in classes]
+    return keys.index(name_key(name)) if name_key(name) in keys else None
+
+
+def class_index(name: str, classes: Sequence[str]) -> int:
+    index = find_class(name, classes)
+    if index is None:
+        raise InputError(f"There is no class {name!r}. The classes are: {', '.join(classes)}.")
+    return index
+
+
+def ripeness_order(classes: Sequence[str]) -> tuple[str, ...]:
+    """The classes whose names are stages of ripeness, least ripe first."""
+    stages = _STAGES.split()
+    known = [name for name in classes if name_key(name) in stages]
+    return tuple(sorted(known, key=lambda name: stages.index(name_key(name))))

@@ -1,0 +1,1 @@
+"""The one perception path: frame, tiles, boxes, crops, classes."""

@@ -1,0 +1,27 @@
+"""A frame, and what any source of frames offers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    rgb: np.ndarray  # (height, width, 3) uint8, upright
+    time_s: float  # of capture: `time.monotonic()` if live, else from the recording's start
+    name: str
+
+    @property
+    def size_px(self) -> tuple[int, int]:
+        return self.rgb.shape[1], self.rgb.shape[0]
+
+
+class Source(Protocol):
+    live: bool  # whether the frames show the world as it is now
+    sequence: bool  # whether one frame follows from the last; if not, each is a new scene
+    length: int | None  # in frames, where known
+    skipped: list[str]  # why each unreadable file was passed over
+
+    def __iter__(self) -> Iterator[Frame]: ...

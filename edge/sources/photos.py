@@ -1,0 +1,69 @@
+"""Photos as upright 8-bit RGB arrays, however they were saved."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from ripeline.edge.errors import InputError
+from ripeline.edge.files import files_under
+
+# HEIC is listed so that such photos are reported, and not passed over as litter.
+PHOTO_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp"),
+    *(".gif", ".avif", ".ppm", ".pgm", ".heic", ".heif"),
+)
+MAX_PIXELS = 400_000_000
+# Some of Pillow's other formats start outside programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM")
+
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+
+
+def list_photos(folder: Path) -> list[Path]:
+    return files_under(folder, PHOTO_SUFFIXES)
+
+
+def read_photo(path: Path) -> np.ndarray:
+    """(height, width, 3) uint8 RGB, turned as its EXIF tag says."""
+    with _opened(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        elif image.mode == "P":
+            image = image.convert("RGBA")
+        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def photo_layout(path: Path) -> tuple[tuple[int, int], int]:
+    """The upright (width, height) and the EXIF orientation, read from the header."""
+    with _opened(path) as image:
+        # The base method, because a PNG's own decodes the whole picture to look for tags.
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+        width, height = image.size
+        sideways = orientation in (5, 6, 7, 8) and image.format != "TIFF"  # TIFF swaps by itself
+        return ((height, width) if sideways else (width, height)), orientation
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    Image.init()
+    too_large = f"{path} is over the limit of {MAX_PIXELS // 10**6} megapixels. Cut it up."
+    try:
+        if path.stat().st_size == 0:
+            raise InputError(f"{path} is empty. Copy it again from its source.")
+        with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise InputError(too_large)
+            yield image
+    except Image.DecompressionBombError as error:
+        raise InputError(too_large) from error
+    except UnidentifiedImageError as error:
+        raise InputError(
+            f"{path} is damaged, or not a photo that can be read. Use JPEG, PNG, WebP or TIFF."
+        ) from error
+    except (OSError, SyntaxError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or f"it is cut off or damaged ({error})"
+        raise InputError(f"Cannot read {path}: {cause}.") from error

@@ -1,0 +1,72 @@
+"""A video file as a source, with each frame's own time and the right way up."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from ripeline.edge.errors import InputError
+from ripeline.edge.sources.frame import Frame
+
+# A playlist posing as a video must not make FFmpeg reach for the network.
+_LOCAL_ONLY = {"protocol_whitelist": "file"}
+_USUAL_RATE_HZ = 25
+
+
+class VideoSource:
+    live = False
+    sequence = True
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.skipped: list[str] = []
+        with self._opened() as container:
+            self.length: int | None = container.streams.video[0].frames or None
+
+    def __iter__(self) -> Iterator[Frame]:
+        with self._opened() as container:
+            stream = container.streams.video[0]
+            period_s = 1 / float(stream.average_rate or _USUAL_RATE_HZ)
+            index, end_s = 0, 0.0
+            for packet in container.demux():
+                if packet.pts is not None and packet.time_base:
+                    end_s = max(
+                        end_s, float((packet.pts + (packet.duration or 0)) * packet.time_base)
+                    )
+                if packet.stream is not stream:
+                    continue
+                for picture in stream.decode(packet):
+                    rgb = np.rot90(picture.to_ndarray(format="rgb24"), round(picture.rotation / 90))
+                    time_s = index * period_s if picture.time is None else picture.time
+                    name = f"{self._path.stem}_{index:06d}.jpg"
+                    yield Frame(np.ascontiguousarray(rgb), time_s, name)
+                    index += 1
+            promised_s = max((container.duration or 0) / av.time_base, stream.frames * period_s)
+            # Some containers just stop, with no error, where a copy was interrupted.
+            if index == 0 or (
+                index != stream.frames and end_s < promised_s - max(3 * period_s, 0.5)
+            ):
+                raise InputError(
+                    f"{self._path} is cut off: it ends after {index} frames, at {end_s:.1f} s of "
+                    f"{promised_s:.1f} s. Copy it again from its source."
+                )
+
+    @contextmanager
+    def _opened(self) -> Iterator[InputContainer]:
+        if self._path.stat().st_size == 0:
+            raise InputError(f"{self._path} is empty. Copy it again from its source.")
+        try:
+            with av.open(
+                str(self._path.resolve()), options=_LOCAL_ONLY, metadata_errors="ignore"
+            ) as container:
+                if not container.streams.video:
+                    raise InputError(f"{self._path} holds no video.")
+                yield container
+        except av.FFmpegError as error:
+            raise InputError(
+                f"{self._path} is cut off, damaged, or not a video ({error.strerror}). "
+                "Copy it again from its source."
+            ) from error

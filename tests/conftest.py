@@ -1,0 +1,36 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Real photos, videos and models, from a folder beside the checkout."""
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the real data is not beside this checkout")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_state_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def ripeline():
+    """Run the installed command, check its exit status, and return the finished process."""
+
+    def run(*arguments, status=0, **options):
+        command = [Path(sys.executable).with_name("ripeline"), *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == status, done.stderr
+        return done
+
+    return run
