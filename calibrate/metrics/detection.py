@@ -129,7 +129,7 @@ def scored_hits(
 
 
 def best_threshold(truths: Sequence[Truth], found: Sequence[Detections]) -> float:
-    """The score threshold with the best F1: the middle of the near-best ones, as peaks are noise."""
+    """The middle of the score thresholds whose F1 is near the best, as the very peak is noise."""
     scores, hits = scored_hits(truths, found)
     thresholds = np.arange(0.1, 0.905, 0.01)
     kept = scores >= thresholds[:, None]

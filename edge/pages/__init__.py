@@ -10,6 +10,8 @@ import cv2
 import jinja2
 import numpy as np
 
+from ripeline.edge.outputs.drawing import jpeg_bytes
+
 
 def render_page(package: str, template: str, **values: Any) -> str:
     """Fill in `template` from `package`. Values are escaped, so users' text stays text."""
@@ -32,8 +34,7 @@ def picture_uri(rgb: np.ndarray, longest_px: int = 192) -> str:
     if scale < 1:
         size_px = tuple(max(round(side * scale), 1) for side in rgb.shape[1::-1])
         rgb = cv2.resize(rgb, size_px, interpolation=cv2.INTER_AREA)
-    _, jpeg = cv2.imencode(".jpg", rgb[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 85])
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg).decode()
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg_bytes(rgb, quality=85)).decode()
 
 
 def percent(fraction: float | None) -> str:

@@ -10,7 +10,8 @@ from ripeline.edge.models.decoders import BOX_DECODERS
 from ripeline.edge.models.model import Infer, Model
 from ripeline.edge.models.pixels import resized, window
 from ripeline.edge.perception.merging import merge_tiles, suppress_duplicates
-from ripeline.edge.perception.scaling import FruitPx, ScaleSearch, factor_for, known_scale
+from ripeline.edge.perception.scale_search import ScaleSearch
+from ripeline.edge.perception.scaling import FruitPx, factor_for, known_scale
 from ripeline.edge.perception.tiling import Tiling, plan_tiles
 
 MAX_BOXES_PER_TILE = 3000

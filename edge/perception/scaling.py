@@ -1,32 +1,25 @@
 """Choosing the scale at which a detector sees frames. At a wrong one it quietly finds nothing."""
 
-import logging
-import math
 import re
-from collections import defaultdict
-from collections.abc import Callable
 
 import numpy as np
 
 from ripeline.edge import boxes
-from ripeline.edge.detections import Detections
 from ripeline.edge.errors import InputError
 from ripeline.edge.models.card import Card, InputSpec, Scale
 from ripeline.edge.perception.tiling import fit_scale
 
-log = logging.getLogger(__name__)
-
 FruitPx = tuple[float, float]
-DetectAt = Callable[[np.ndarray, Scale, float], Detections]
 
-WHOLE_FRAME = Scale(relative_to="frame")
 # Detectors bear this much error in scale, and resampling blurs, so nearer scales count as 1.
 _NEAR_ONE = 1.12
-_MAX_ENLARGEMENT = 8
+MAX_ENLARGEMENT = 8
 
 
-def parse_fruit_px(text: str) -> FruitPx:
-    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*(?:(?:-|\u2013|,|:)\s*(\d+\.?\d*))?\s*", text)
+def parse_fruit_px(text: str | None) -> FruitPx | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*(?:(?:-|\u2013|:)\s*(\d+\.?\d*))?\s*", text)
     if match:
         smallest, largest = float(match[1]), float(match[2] or match[1])
         if 1 <= smallest <= largest:
@@ -51,17 +44,9 @@ def known_scale(card: Card, fruit_px: FruitPx | None) -> Scale | None:
     if card.fruit_px is None:
         return None
     factor = sum(card.fruit_px) / sum(fruit_px)
-    if factor > _MAX_ENLARGEMENT:
+    if factor > MAX_ENLARGEMENT:
         raise InputError(
             f"Fruit of {fruit_px[0]:g} to {fruit_px[1]:g} px are too small for a model that knows "
             f"them at {card.fruit_px[0]:g} to {card.fruit_px[1]:g} px. Move the camera closer."
         )
     return Scale(relative_to="pixels", factor=1 if 1 / _NEAR_ONE < factor < _NEAR_ONE else factor)
-
-
-class ScaleSearch:
-    def __init__(self, spec: InputSpec, fruit_px: FruitPx | None) -> None:
-        pass
-
-    def best_for(self, rgb: np.ndarray, detect_at: DetectAt) -> Scale:
-        return Scale(relative_to="pixels")

@@ -19,16 +19,16 @@ class PhotoSource:
 
     def __init__(self, path: Path, sequence: bool = False) -> None:
         self._path = path
-        self._root = path if path.is_dir() else path.parent
-        self.paths = list_photos(path) if path.is_dir() else [path]
-        if not self.paths:
+        root, photos = (path, list_photos(path)) if path.is_dir() else (path.parent, [path])
+        self.files = {photo.relative_to(root).as_posix(): photo for photo in photos}
+        if not self.files:
             raise InputError(f"{path} holds no photos. To read a video, name its file.")
         self.sequence = sequence and path.is_dir()
-        self.length: int | None = len(self.paths)
+        self.length: int | None = len(self.files)
         self.skipped: list[str] = []
 
     def __iter__(self) -> Iterator[Frame]:
-        for index, path in enumerate(self.paths):
+        for index, (name, path) in enumerate(self.files.items()):
             try:
                 rgb = read_photo(path)
             except InputError as error:
@@ -37,6 +37,6 @@ class PhotoSource:
                 log.warning("Skipped: %s", error)
                 self.skipped.append(str(error))
                 continue
-            yield Frame(rgb, index * _FRAME_PERIOD_S, path.relative_to(self._root).as_posix())
-        if len(self.skipped) == len(self.paths):
+            yield Frame(rgb, index * _FRAME_PERIOD_S, name)
+        if len(self.skipped) == len(self.files):
             raise InputError(f"None of the photos in {self._path} could be read.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -22,6 +23,7 @@ class Source(Protocol):
     live: bool  # whether the frames show the world as it is now
     sequence: bool  # whether one frame follows from the last; if not, each is a new scene
     length: int | None  # in frames, where known
+    files: dict[str, Path]  # those that it reads, by name
     skipped: list[str]  # why each unreadable file was passed over
 
     def __iter__(self) -> Iterator[Frame]: ...

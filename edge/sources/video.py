@@ -22,6 +22,7 @@ class VideoSource:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self.files = {path.name: path}
         self.skipped: list[str] = []
         with self._opened() as container:
             self.length: int | None = container.streams.video[0].frames or None

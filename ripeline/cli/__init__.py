@@ -9,6 +9,8 @@ import sys
 
 import typer
 
+from ripeline.cli import arm, perceive, run
+
 app = typer.Typer(
     help="Fruit models on harvest robots and UAV images.",
     no_args_is_help=True,
@@ -16,6 +18,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(perceive.inspect)
+app.command()(perceive.detect)
+app.command("eval")(perceive.evaluate)
+app.command()(run.run)
+app.add_typer(arm.app, name="arm")
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""From pixels to millimetres in the arm's frame."""

@@ -1,0 +1,1 @@
+"""What `detect` writes: COCO files and marked pictures."""

@@ -1,0 +1,1 @@
+"""The rig file, which describes one machine. See docs/rig-file.md."""

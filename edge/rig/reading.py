@@ -1,0 +1,92 @@
+"""Reading a rig file, with the command's options laid over it."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+import tomlkit
+from pydantic import BaseModel, ValidationError
+
+from ripeline.edge.errors import InputError, describe_invalid
+from ripeline.edge.files import read_text
+from ripeline.edge.models.loading import STARTER_PREFIX
+from ripeline.edge.rig.tables import Rig
+
+MAX_RIG_MB = 1
+
+_PATH_KEYS = (
+    ("camera", "source"),
+    ("models", "detector"),
+    ("models", "classifier"),
+    ("arm", "journal"),
+)
+
+
+def load_rig(path: Path | None = None, options: Mapping[str, Any] | None = None) -> Rig:
+    """`options` maps `table.key` to a value that overrides the file's, or to None."""
+    tables = _read_tables(path) if path else {}
+    for name, value in (options or {}).items():
+        table, key = name.split(".")
+        if value is not None and isinstance(tables.setdefault(table, {}), dict):
+            tables[table][key] = value
+    try:
+        return Rig.model_validate(tables)
+    except ValidationError as error:
+        unknown = [
+            problem["loc"] for problem in error.errors() if problem["type"] == "extra_forbidden"
+        ]
+        cause = "; ".join(map(_describe_unknown, unknown)) or describe_invalid(error)
+        raise InputError(f"{path or 'The options'}: {cause}.") from error
+
+
+def read_document(path: Path) -> tomlkit.TOMLDocument:
+    """The file with its comments and layout."""
+    try:
+        return tomlkit.parse(read_text(path, MAX_RIG_MB))
+    except (tomlkit.exceptions.TOMLKitError, RecursionError) as error:
+        raise InputError(
+            f"{path} is cut off or not valid TOML: {error}. Text needs straight quotes, numbers a "
+            "decimal point, and paths forward slashes."
+        ) from error
+
+
+def _read_tables(path: Path) -> dict[str, Any]:
+    tables = _lower_case_keys(read_document(path).unwrap(), path)
+    if not tables:
+        raise InputError(f"{path} is empty. docs/rig-file.md has a rig file to start from.")
+    for table, key in _PATH_KEYS:
+        value = tables[table].get(key) if isinstance(tables.get(table), dict) else None
+        if isinstance(value, str) and not value.startswith(STARTER_PREFIX):
+            tables[table][key] = str(path.parent / Path(value.replace("\\", "/")).expanduser())
+    return tables
+
+
+def _lower_case_keys(table: dict[str, Any], path: Path) -> dict[str, Any]:
+    lowered = {}
+    for key, value in table.items():
+        if key.lower() in lowered:
+            raise InputError(f"{path} has `{key}` twice, in different letter case. Remove one.")
+        lowered[key.lower()] = _lower_case_keys(value, path) if isinstance(value, dict) else value
+    return lowered
+
+
+def _describe_unknown(location: tuple[int | str, ...]) -> str:
+    name = ".".join(part for part in location if isinstance(part, str))
+    table, _, key = name.rpartition(".")
+
+    def likeness(known: str) -> float:
+        known_table, _, known_key = known.rpartition(".")
+        return difflib.SequenceMatcher(None, key, known_key).ratio() + 0.2 * (known_table == table)
+
+    return f"there is no key `{name}`; the nearest is `{max(_known_keys(Rig), key=likeness)}`"
+
+
+def _known_keys(annotation: Any, prefix: str = "") -> Iterator[str]:
+    if get_args(annotation):
+        for inner in get_args(annotation):
+            yield from _known_keys(inner, prefix)
+    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            yield prefix + name
+            yield from _known_keys(field.annotation, f"{prefix}{name}.")

@@ -1,0 +1,76 @@
+"""What a rig file may hold."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, PositiveFloat, field_validator
+
+from ripeline.edge.errors import InputError
+from ripeline.edge.harvest.policy import MAX_LOOKS
+from ripeline.edge.models.card import Fraction
+from ripeline.edge.perception.scaling import FruitPx, parse_fruit_px
+from ripeline.edge.schema import Table
+from ripeline.firmware_bridge.settings import ArmSettings
+
+FORMAT_VERSION = 1
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+class CameraTable(Table):
+    source: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
+    sequence: bool = False
+    fruit_px: FruitPx | None = None
+
+    @field_validator("fruit_px", mode="before")
+    @classmethod
+    def _as_typed_on_the_command_line(cls, value: Any) -> Any:
+        if value is None:
+            return None
+        try:
+            return parse_fruit_px(
+                "-".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+            )
+        except InputError as error:
+            raise ValueError("give the fruit's size in pixels, such as [40, 100]") from error
+
+
+class ModelsTable(Table):
+    detector: str | None = None
+    classifier: str | None = None
+    min_score: Fraction | None = None
+
+
+class PolicyTable(Table):
+    pick: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
+    threshold: Annotated[float, Field(gt=0, le=1)] | None = None
+    looks: Annotated[int, Field(ge=1, le=MAX_LOOKS)] = 3
+    max_age_s: PositiveFloat = 2.0
+
+
+class GeometryTable(Table):
+    fov_deg: Annotated[float, Field(ge=1, lt=180)]  # across the frame's width
+    distance_mm: PositiveFloat
+    camera_mm: tuple[float, float, float]
+    yaw_deg: float = 0
+    pitch_deg: float = 0
+    roll_deg: float = 0
+
+
+class Rig(Table):
+    format_version: int = FORMAT_VERSION
+    camera: CameraTable = CameraTable()
+    models: ModelsTable = ModelsTable()
+    policy: PolicyTable = PolicyTable()
+    geometry: GeometryTable | None = None
+    arm: ArmSettings = ArmSettings()
+
+    @field_validator("format_version")
+    @classmethod
+    def _is_known(cls, version: int) -> int:
+        if version != FORMAT_VERSION:
+            raise ValueError(
+                f"this ripeline reads version {FORMAT_VERSION}, not {version}; upgrade it"
+            )
+        return version

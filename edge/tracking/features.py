@@ -1,0 +1,69 @@
+"""Image features, and the motion between two frames that they show."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+# Small, because motion blur spoils the finest detail first.
+_WORKING_PIXELS = 320 * 180
+_FEATURE_COUNT = 800
+_MIN_INLIERS = 10  # unrelated frames agree on up to five by chance
+# Generous, because fruit at different depths do not move quite alike.
+_INLIER_SHARE_OF_FRAME = 0.022
+_MAX_ZOOM = 2.5
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    points_px: np.ndarray  # (N, 2) float32, in the full frame
+    descriptors: np.ndarray  # (N, 32) uint8
+    frame_px: tuple[int, int]
+
+    @property
+    def usable(self) -> bool:
+        return len(self.points_px) >= 4 * _MIN_INLIERS
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    new_from_old: np.ndarray  # (3, 3): shift, turn and zoom
+    inliers: int
+
+
+def find_features(rgb: np.ndarray) -> Features:
+    height, width = rgb.shape[:2]
+    scale = min((_WORKING_PIXELS / (width * height)) ** 0.5, 1)
+    size_px = (max(round(width * scale), 2), max(round(height * scale), 2))
+    grey = cv2.resize(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), size_px, interpolation=cv2.INTER_AREA)
+    # A narrow border, because two views may share only a strip along their edges.
+    orb = cv2.ORB_create(_FEATURE_COUNT, nlevels=5, edgeThreshold=16, fastThreshold=7)
+    points, descriptors = orb.detectAndCompute(grey, None) if min(size_px) > 32 else ((), None)
+    if descriptors is None:
+        return Features(np.zeros((0, 2), np.float32), np.zeros((0, 32), np.uint8), (width, height))
+    points_px = (cv2.KeyPoint_convert(points) + 0.5) * np.divide((width, height), size_px)
+    return Features(points_px.astype(np.float32), descriptors, (width, height))
+
+
+def match_features(old: Features, new: Features) -> Match | None:
+    if not (old.usable and new.usable):
+        return None
+    distances, nearest = cv2.batchDistance(
+        new.descriptors, old.descriptors, cv2.CV_32S, normType=cv2.NORM_HAMMING, K=2
+    )
+    rows = np.flatnonzero(distances[:, 0] < 0.85 * distances[:, 1])
+    # Many features that all match one would agree on a zoom to a point.
+    old_rows, first = np.unique(nearest[rows, 0], return_index=True)
+    if len(old_rows) < _MIN_INLIERS:
+        return None
+    transform, inliers = cv2.estimateAffinePartial2D(
+        old.points_px[old_rows],
+        new.points_px[rows[first]],
+        ransacReprojThreshold=_INLIER_SHARE_OF_FRAME * max(new.frame_px),
+        maxIters=1000,
+    )
+    if transform is None or inliers.sum() < _MIN_INLIERS:
+        return None
+    if not 1 / _MAX_ZOOM < np.hypot(*transform[:, 0]) < _MAX_ZOOM:
+        return None
+    return Match(np.vstack([transform, (0, 0, 1)]), int(inliers.sum()))

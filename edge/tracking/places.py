@@ -1,0 +1,171 @@
+"""Following the camera from the pictures alone, and knowing a place again on return.
+
+Each frame is matched to the current place. When little of that is left in view, the frame becomes
+a new place. Older places are carried along by the camera's motion, and set right whenever one is
+matched again, which undoes drift and reconnects what a blackout or a passing leaf cut off.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ripeline.edge.tracking.features import Features, Match, match_features
+from ripeline.edge.tracking.view import View
+
+MAX_PLACES = 2000
+_STRONG_INLIERS = 60
+# More than following the camera needs, as many old places give many chances of a false match.
+_REVISIT_INLIERS = 16
+# As shares of the frame:
+_NEW_PLACE_SHIFT = 0.3
+_SEARCH_SHIFT = 0.1
+_IN_SIGHT_SHIFT = 1.6
+# How many places one frame is compared with, of each kind.
+_NEAREST_SEARCHED = 3
+_RECENT_SEARCHED = 12
+_SEARCHED_WHEN_LOST = 100
+
+
+@dataclass(eq=False)
+class _Place:
+    number: int
+    features: Features
+    frame_from_place: np.ndarray
+    stretch: int  # places of one stretch are joined by unbroken motion
+    matched_at: int  # the frame at which it was last seen for certain
+
+
+class PlaceFinder:
+    def __init__(self) -> None:
+        self._places: dict[int, _Place] = {}
+        self._current: _Place | None = None
+        self._previous: Features | None = None  # the last usable frame, unless it is a place
+        self._frame = 0
+        self._next_number = 0
+        self._unsearched = np.eye(3)  # the motion since older places were last searched
+        self._search_turn = 0
+
+    def features_of(self, place: int) -> Features:
+        return self._places[place].features
+
+    def add_known_place(self, features: Features) -> int:
+        """A place from an earlier run. Until a frame is located, the camera counts as there."""
+        self._frame += 1
+        self._current = self._add(features, stretch=self._frame)
+        return self._current.number
+
+    def locate(self, features: Features) -> View:
+        self._frame += 1
+        if self._current is None:
+            self._current = self._add(features, stretch=self._frame)
+            return self._view(features, located=features.usable)
+        if not features.usable:
+            return self._view(features, located=False)
+        before = self._current
+        match = self._follow(features)
+        moved = _shift_share(self._unsearched, features) > _SEARCH_SHIFT
+        if not _holds(match, features) or moved:
+            match = self._revisit(features, match)
+        self._previous = features
+        if not _holds(match, features):
+            stretch = self._current.stretch if match else self._frame
+            self._current, self._previous = self._add(features, stretch), None
+        return self._view(features, located=match is not None, guess=None if match else before)
+
+    def _follow(self, features: Features) -> Match | None:
+        assert self._current
+        match = match_features(self._current.features, features)
+        if self._previous and (match is None or match.inliers < _STRONG_INLIERS / 2):
+            step = match_features(self._previous, features)
+            if step and (match is None or step.inliers > match.inliers):
+                self._current, match = self._add(self._previous, self._current.stretch), step
+        if match:
+            motion = self._correct(self._current, match, self._in_stretch(self._current.stretch))
+            self._unsearched = motion @ self._unsearched
+        return match
+
+    def _revisit(self, features: Features, followed: Match | None) -> Match | None:
+        """Look for older places in this frame. Returns the match to the current place."""
+        assert self._current
+        self._unsearched = np.eye(3)
+        best = followed
+        for place in self._worth_searching(features, lost=followed is None):
+            match = match_features(place.features, features)
+            if match is None or match.inliers < _REVISIT_INLIERS:
+                continue
+            stretch = self._current.stretch
+            if best is not None and place.stretch == stretch:
+                # Drift came after this place was last seen, so older ones share its error.
+                carried = [p for p in self._in_stretch(stretch) if p.matched_at <= place.matched_at]
+            else:
+                carried = self._in_stretch(place.stretch)
+                for other in carried:
+                    other.stretch = stretch if best else place.stretch
+            self._correct(place, match, carried)
+            if best is None or match.inliers > best.inliers:
+                self._current, best = place, match
+        return best
+
+    def _worth_searching(self, features: Features, lost: bool) -> list[_Place]:
+        assert self._current
+        others = [place for place in self._places.values() if place is not self._current]
+        others.sort(key=lambda place: -place.matched_at)
+        nearest = sorted(
+            (place for place in others if place.stretch == self._current.stretch),
+            key=lambda place: _shift_share(place.frame_from_place, features),
+        )[:_NEAREST_SEARCHED]
+        recent = others[: _SEARCHED_WHEN_LOST if lost else _RECENT_SEARCHED]
+        # The rest take turns, so that a place of any age is found in the end.
+        rest = others[len(recent) :]
+        self._search_turn += _NEAREST_SEARCHED
+        in_turn = [
+            rest[(self._search_turn + k) % len(rest)] for k in range(_NEAREST_SEARCHED) if rest
+        ]
+        return list(dict.fromkeys(nearest + recent + in_turn))
+
+    def _correct(self, place: _Place, match: Match, carried: list[_Place]) -> np.ndarray:
+        motion = match.new_from_old @ np.linalg.inv(place.frame_from_place)
+        for other in carried:
+            other.frame_from_place = motion @ other.frame_from_place
+        place.matched_at = self._frame
+        return motion
+
+    def _in_stretch(self, stretch: int) -> list[_Place]:
+        return [place for place in self._places.values() if place.stretch == stretch]
+
+    def _add(self, features: Features, stretch: int) -> _Place:
+        place = _Place(self._next_number, features, np.eye(3), stretch, self._frame)
+        self._places[place.number] = place
+        self._next_number += 1
+        return place
+
+    def _view(self, features: Features, located: bool, guess: _Place | None = None) -> View:
+        assert self._current
+        forgotten = []
+        while len(self._places) > MAX_PLACES:
+            oldest = min(self._places.values(), key=lambda place: place.matched_at)
+            forgotten.append(self._places.pop(oldest.number).number)
+        stretches = {self._current.stretch, (guess or self._current).stretch}
+        in_sight = {
+            place.number: place.frame_from_place
+            for place in self._places.values()
+            if place.stretch in stretches
+            and _shift_share(place.frame_from_place, features) < _IN_SIGHT_SHIFT
+        }
+        return View(self._current.number, in_sight, located, tuple(forgotten))
+
+
+def _holds(match: Match | None, features: Features) -> bool:
+    """Whether the matched place is still a good landmark for this frame."""
+    return (
+        match is not None
+        and match.inliers >= min(_STRONG_INLIERS, len(features.points_px) / 4)
+        and _shift_share(match.new_from_old, features) < _NEW_PLACE_SHIFT
+    )
+
+
+def _shift_share(transform: np.ndarray, features: Features) -> float:
+    """How far the frame's centre moves, in frame widths or heights."""
+    width, height = features.frame_px
+    x, y, _ = transform @ (width / 2, height / 2, 1)
+    return max(abs(x / width - 0.5), abs(y / height - 0.5))

@@ -1,0 +1,188 @@
+"""Giving each fruit one identity. A pure state machine: it is handed boxes and views.
+
+A fruit is anchored to the place where it was last seen, so it is expected wherever that place
+is, however long ago that was.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from ripeline.edge import boxes
+from ripeline.edge.detections import Detections
+from ripeline.edge.tracking.association import assign, common_shift
+from ripeline.edge.tracking.edges import completed, seen_clearly, share_in_frame
+from ripeline.edge.tracking.fruit import Fruit
+from ripeline.edge.tracking.view import View, moved_boxes
+
+# A second box that lies this far inside another is a part of that fruit, not a new one.
+_PART_SHARE = 0.5
+# A frame can miss a fruit only if this much of it should be inside.
+_IN_VIEW_SHARE = 0.5
+# A fruit that appears within this many sizes of a missing one may be that one.
+_MISTAKABLE_SIZES = 1.0
+# With less overlap than this, on average, between boxes and expected fruit, the view is in doubt.
+_GOOD_FIT = 0.3
+# A camera that loses its place this soon after a fix has not gone far.
+_SAME_SCENE_S = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Tracked:
+    fruit: list[Fruit | None]  # of each box; None for a second box on one fruit
+    clear: np.ndarray  # for each box, whether the frame's edge hides little of it
+    gone: list[Fruit]  # dropped for good: stray boxes, and the fruit of forgotten places
+
+
+class Tracker:
+    def __init__(self) -> None:
+        self._by_place: dict[int, dict[int, Fruit]] = defaultdict(dict)
+        self._next_number = 1
+        self._frame = -1
+        self._last_shift_px = np.zeros(2)
+        self._last_view: View | None = None  # of the last frame that showed anything
+        self._last_view_s = 0.0
+
+    def add(self, place: int, xyxy_place_px: np.ndarray) -> Fruit:
+        fruit = Fruit(self._next_number, place, xyxy_place_px)
+        self._next_number += 1
+        self._by_place[place][fruit.number] = fruit
+        return fruit
+
+    def update(
+        self, found: Detections, view: View, frame_px: tuple[int, int], time_s: float
+    ) -> Tracked:
+        """`found` is best first."""
+        self._frame += 1
+        gone = [f for place in view.forgotten for f in self._by_place.pop(place, {}).values()]
+        if not (view.located or len(found)):
+            return Tracked([], np.zeros(0, bool), gone)  # a black frame says nothing
+        known, expected_px = self._expect(view)
+        rows, shift_px = self._associate(found, known, expected_px, view, frame_px)
+        if shift_px is not None:
+            expected_px = expected_px + np.tile(shift_px, 2)
+            self._anchor(known, expected_px, view)
+
+        matched = rows >= 0
+        is_new = ~matched & ~_parts_of_others(found.xyxy_px, matched)
+        fruit: list[Fruit | None] = [known[row] if row >= 0 else None for row in rows]
+        whole_px = completed(found.xyxy_px[matched], expected_px[rows[matched]], frame_px)
+        self._anchor([known[row] for row in rows[matched]], whole_px, view)
+        newcomers = self._welcome(found.xyxy_px[is_new], view, frame_px)
+        for index, newcomer in zip(np.flatnonzero(is_new), newcomers, strict=True):
+            fruit[index] = newcomer
+        clear = seen_clearly(found, frame_px)
+        for one, score, is_clear in zip(fruit, found.score.tolist(), clear.tolist(), strict=True):
+            if one:
+                one.note_sighting(self._frame, score, is_clear)
+
+        unseen = np.setdiff1d(np.arange(len(known)), rows)
+        missing, missing_px = [known[row] for row in unseen], expected_px[unseen]
+        lost = self._just_lost(view, time_s)
+        _note_lookalikes(newcomers, found.xyxy_px[is_new], missing, missing_px, frame_px, lost)
+        for one in filter(None, fruit):
+            one.may_be = [other for other in one.may_be if other.last_frame != self._frame]
+        gone += self._note_misses(missing, share_in_frame(missing_px, frame_px))
+        self._last_view, self._last_view_s = view, time_s
+        return Tracked(fruit, clear, gone)
+
+    def _expect(self, view: View) -> tuple[list[Fruit], np.ndarray]:
+        known: list[Fruit] = []
+        expected_px = [np.zeros((0, 4))]
+        for place, frame_from_place in sorted(view.frame_from_place.items()):
+            if here := list(self._by_place.get(place, {}).values()):
+                known += here
+                anchored_px = np.array([fruit.xyxy_place_px for fruit in here])
+                expected_px.append(moved_boxes(frame_from_place, anchored_px))
+        return known, np.concatenate(expected_px)
+
+    def _associate(
+        self,
+        found: Detections,
+        known: list[Fruit],
+        expected_px: np.ndarray,
+        view: View,
+        frame_px: tuple[int, int],
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Each box's row in `known`, and the shift of all fruit if the view missed one."""
+        # A fruit seen often keeps its box against a stray track beside it.
+        handicap = np.array([0 if f.wanted else 0.5 / (1 + f.sightings) for f in known])
+
+        def assigned(shift_px: np.ndarray) -> tuple[np.ndarray, float]:
+            inside_px = boxes.clip(expected_px + np.tile(shift_px, 2), *frame_px)
+            in_frame = np.flatnonzero(boxes.areas(inside_px) > 0)
+            rows = assign(found.xyxy_px, inside_px[in_frame], handicap[in_frame])
+            hit = rows >= 0
+            rows[hit] = in_frame[rows[hit]]
+            return rows, float(boxes.iou(found.xyxy_px[hit], inside_px[rows[hit]]).sum())
+
+        rows, fit = assigned(np.zeros(2))
+        if view.located and fit >= _GOOD_FIT * len(found):
+            return rows, None
+        # Where the picture vouches for the view, it takes more fruit to overrule it.
+        min_votes, min_gain = (3, 2) if view.located else (1, 1)
+        shift_px = common_shift(found.xyxy_px, expected_px, min_votes, self._last_shift_px)
+        if shift_px is not None:
+            shifted_rows, shifted_fit = assigned(shift_px)
+            if shifted_fit > fit * min_gain:
+                self._last_shift_px = shift_px
+                return shifted_rows, shift_px
+        return rows, None
+
+    def _anchor(self, fruit: list[Fruit], xyxy_px: np.ndarray, view: View) -> None:
+        for one, box in zip(fruit, view.in_place(xyxy_px), strict=True):
+            del self._by_place[one.place][one.number]
+            one.place, one.xyxy_place_px = view.place, box
+            self._by_place[view.place][one.number] = one
+
+    def _welcome(self, xyxy_px: np.ndarray, view: View, frame_px: tuple[int, int]) -> list[Fruit]:
+        newcomers = [self.add(view.place, box) for box in view.in_place(xyxy_px)]
+        last = self._last_view
+        if last and view.located and last.place in view.frame_from_place:
+            place_from_frame = np.linalg.inv(view.frame_from_place[last.place])
+            last_px = moved_boxes(last.frame_from_place[last.place] @ place_from_frame, xyxy_px)
+            for fruit, share in zip(newcomers, share_in_frame(last_px, frame_px), strict=True):
+                fruit.came_into_view = bool(share < _IN_VIEW_SHARE)
+                fruit.misses = int(share == 1)
+        return newcomers
+
+    def _just_lost(self, view: View, time_s: float) -> bool:
+        moved_on = self._last_view is not None and view.place != self._last_view.place
+        return moved_on and not view.located and time_s - self._last_view_s < _SAME_SCENE_S
+
+    def _note_misses(self, missing: list[Fruit], shares_in_frame: np.ndarray) -> list[Fruit]:
+        for fruit, share in zip(missing, shares_in_frame, strict=True):
+            if share >= _IN_VIEW_SHARE:
+                fruit.note_miss()
+        return [self._by_place[f.place].pop(f.number) for f in missing if f.faded]
+
+
+def _parts_of_others(xyxy_px: np.ndarray, matched: np.ndarray) -> np.ndarray:
+    better, worse = boxes.touching_pairs(xyxy_px)
+    nested = boxes.share_of_smaller(xyxy_px[better], xyxy_px[worse]) > _PART_SHARE
+    is_part = np.zeros(len(xyxy_px), bool)
+    is_part[worse[nested]] = True
+    is_part[better[nested & matched[worse]]] = True
+    return is_part
+
+
+def _note_lookalikes(
+    newcomers: list[Fruit],
+    new_px: np.ndarray,
+    missing: list[Fruit],
+    missing_px: np.ndarray,
+    frame_px: tuple[int, int],
+    lost: bool,
+) -> None:
+    """A broken track must not get its fruit picked again under a new number."""
+    for other, box, share in zip(
+        missing, missing_px, share_in_frame(missing_px, frame_px), strict=True
+    ):
+        if not (newcomers and share > 0 and (other.wanted or other.may_be)):
+            continue
+        distance_px = np.linalg.norm(boxes.centres(new_px) - boxes.centres(box), axis=1)
+        near = distance_px < _MISTAKABLE_SIZES * (boxes.sizes(new_px) + boxes.sizes(box)) / 2
+        for index in np.flatnonzero(near | lost):
+            suspects = [other] if other.wanted else other.may_be
+            newcomers[index].may_be = list(dict.fromkeys(newcomers[index].may_be + suspects))

@@ -1,0 +1,33 @@
+"""Where a frame lies among the places that the camera has seen."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ripeline.edge import boxes
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A place is an earlier frame, kept as a landmark; its coordinates are that frame's pixels."""
+
+    place: int  # the one most like this frame
+    frame_from_place: dict[int, np.ndarray]  # (3, 3) for each place that may be in sight
+    located: bool  # if not, the transforms only assume that the camera has not moved
+    forgotten: tuple[int, ...] = ()  # places that will not be named again
+
+    @classmethod
+    def unrelated(cls, number: int) -> "View":
+        """Of the photo with this number, in a series where each shows another scene."""
+        return cls(number, {number: np.eye(3)}, located=True, forgotten=(number - 1,))
+
+    def in_place(self, xyxy_px: np.ndarray) -> np.ndarray:
+        """Boxes of this frame in the coordinates of its place."""
+        return moved_boxes(np.linalg.inv(self.frame_from_place[self.place]), xyxy_px)
+
+
+def moved_boxes(transform: np.ndarray, xyxy_px: np.ndarray) -> np.ndarray:
+    """Centres move and sides zoom. Fruit are round, so a turn does not grow their boxes."""
+    centres = boxes.centres(xyxy_px) @ transform[:2, :2].T + transform[:2, 2]
+    sides = boxes.sides(xyxy_px) * np.hypot(*transform[:2, 0])
+    return boxes.from_centres(np.concatenate([centres, sides], axis=-1))

@@ -1,0 +1,24 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+_DETECTOR = typer.Option(metavar="MODEL", help="An .onnx or .tflite detector, or starter:NAME.")
+
+RequiredDetector = Annotated[str, _DETECTOR]
+DetectorOption = Annotated[str | None, _DETECTOR]
+ClassifierOption = Annotated[
+    str | None,
+    typer.Option(metavar="MODEL", help="A classifier that names each fruit from its crop."),
+]
+MinScoreOption = Annotated[
+    float | None,
+    typer.Option(
+        min=0, max=1, metavar="S", help="Drop boxes below this score. [default: the card's]"
+    ),
+]
+FruitPxOption = Annotated[
+    str | None,
+    typer.Option(metavar="MIN-MAX", help="How many pixels across fruit are in these frames."),
+]

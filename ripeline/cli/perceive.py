@@ -1,0 +1,130 @@
+"""`inspect`, `detect` and `eval`: looking at a model and at what it sees."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ripeline.cli.options import (
+    ClassifierOption,
+    DetectorOption,
+    FruitPxOption,
+    MinScoreOption,
+    RequiredDetector,
+)
+from ripeline.cli.output import JsonFlag, counts, show
+
+
+def inspect(
+    model: Annotated[str, typer.Argument(help="A model file, or starter:NAME.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Show a model's card."""
+    import yaml
+
+    from ripeline.edge.models.loading import load_model
+
+    loaded = load_model(model, threads=1)
+    card = loaded.card.model_dump(mode="json") | {"bytes": len(loaded.network.content)}
+    text = yaml.safe_dump(card, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    show(card, text.rstrip(), as_json)
+
+
+def detect(
+    source: Annotated[str, typer.Argument(help="A photo, a folder of photos or a video.")],
+    detector: RequiredDetector,
+    classifier: ClassifierOption = None,
+    min_score: MinScoreOption = None,
+    fruit_px: FruitPxOption = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.json", help="Write a COCO file.")
+    ] = None,
+    draw: Annotated[Path | None, typer.Option(metavar="DIR", help="Write marked pictures.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Find the fruit in each frame."""
+    from ripeline.edge.files import check_output, write_whole
+    from ripeline.edge.outputs.coco import detect_source
+    from ripeline.edge.perception.perceiver import Perceiver
+    from ripeline.edge.perception.scaling import parse_fruit_px
+    from ripeline.edge.sources.opening import open_source
+
+    frames = open_source(source)
+    if out:
+        check_output(
+            out, [*frames.files.values(), *map(Path, filter(None, (detector, classifier)))]
+        )
+    perceiver = Perceiver.load(
+        detector, classifier, min_score=min_score, fruit_px=parse_fruit_px(fruit_px)
+    )
+    coco = detect_source(frames, perceiver, draw)
+    if out:
+        write_whole(out, json.dumps(coco))
+    found = Counter(perceiver.classes[box["category_id"] - 1] for box in coco["annotations"])
+    lines = [f"Frames: {len(coco['images'])}", f"Fruit:  {counts(found)}", *_skipped(coco)]
+    show(coco, "\n".join(lines), as_json)
+
+
+def evaluate(
+    data: Annotated[Path, typer.Option(help="Labelled photos: YOLO, COCO, VOC or class folders.")],
+    split: Annotated[
+        str | None, typer.Option(help="train, val or test. [default: test, else val, else all]")
+    ] = None,
+    detector: DetectorOption = None,
+    classifier: ClassifierOption = None,
+    min_score: Annotated[
+        float, typer.Option(min=0, max=1, help="Score boxes down to this.")
+    ] = 0.05,
+    fruit_px: FruitPxOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Score a detector, a classifier or both on labelled photos."""
+    from ripeline.calibrate import evaluation
+    from ripeline.calibrate.datasets import load_dataset
+    from ripeline.edge.errors import InputError
+    from ripeline.edge.models.loading import load_model
+    from ripeline.edge.perception.classifier import Classifier
+    from ripeline.edge.perception.detector import Detector
+    from ripeline.edge.perception.scaling import parse_fruit_px
+
+    if not (detector or classifier):
+        raise InputError("Give a model to score, as --detector or --classifier.")
+    result = evaluation.evaluate(
+        load_dataset(data),
+        split,
+        Detector(load_model(detector, "detect"), parse_fruit_px(fruit_px)) if detector else None,
+        Classifier(load_model(classifier, "classify")) if classifier else None,
+        min_score,
+    )
+    lines = [f"Photos: {result['photos']} ({result['split'] or 'all'})"]
+    lines += _box_scores(result) if detector else []
+    lines += _class_scores(result) if classifier else []
+    show(result, "\n".join(lines + _skipped(result)), as_json)
+
+
+def _box_scores(result: dict[str, Any]) -> list[str]:
+    return [
+        f"AP {result['ap']:.1%}, AP50 {result['ap50']:.1%}, on {result['boxes']} labelled fruit",
+        f"From score {result['threshold']:.2f}: precision {result['precision'] or 0:.1%}, "
+        f"recall {result['recall']:.1%}",
+    ]
+
+
+def _class_scores(result: dict[str, Any]) -> list[str]:
+    interval = result["accuracy_interval"]
+    spread = f" (95% interval {interval[0]:.1%} to {interval[1]:.1%})" if interval else ""
+    auc = "" if result["auc"] is None else f", AUC {result['auc']:.3f}"
+    width = max(5, *map(len, result["classes"]))
+    rows = zip(["", *result["classes"]], [result["classes"], *result["confusion"]], strict=True)
+    return [
+        f"Accuracy {result['accuracy']:.1%}{spread}, macro F1 {result['macro_f1']:.1%}{auc}, "
+        f"on {result['crops']} crops",
+        "True class (rows) against predicted class:",
+        *(" ".join(f"{cell:>{width}}" for cell in (name, *row)) for name, row in rows),
+    ]
+
+
+def _skipped(result: dict[str, Any]) -> list[str]:
+    return [f"Skipped: {len(result['skipped'])} files, listed above"] if result["skipped"] else []

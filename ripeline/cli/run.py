@@ -1,0 +1,59 @@
+"""`run`: from frames to picks."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ripeline.cli.options import ClassifierOption, DetectorOption, FruitPxOption, MinScoreOption
+from ripeline.cli.output import JsonFlag, counts, show
+
+
+def run(
+    rig: Annotated[Path | None, typer.Argument(help="A rig file. Options override it.")] = None,
+    source: Annotated[str | None, typer.Option(help="A photo, a folder or a video.")] = None,
+    detector: DetectorOption = None,
+    classifier: ClassifierOption = None,
+    pick: Annotated[
+        list[str] | None, typer.Option(metavar="CLASS", help="A class to pick; may be repeated.")
+    ] = None,
+    arm: Annotated[
+        str | None,
+        typer.Option(help="sim, PORT, text:PORT, grbl:PORT, marlin:PORT or roarm:PORT."),
+    ] = None,
+    sequence: Annotated[
+        bool, typer.Option("--sequence", help="The folder's photos follow one another.")
+    ] = False,
+    min_score: MinScoreOption = None,
+    fruit_px: FruitPxOption = None,
+    allow_motion: Annotated[
+        bool, typer.Option("--allow-motion", help="Let a real arm move for a recorded source.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Track fruit, decide on each, and send each pick to the arm once."""
+    from ripeline.edge.harvest.loop import run_rig
+    from ripeline.edge.rig.reading import load_rig
+
+    options = {
+        "camera.source": source,
+        "camera.sequence": sequence or None,
+        "camera.fruit_px": fruit_px,
+        "models.detector": detector,
+        "models.classifier": classifier,
+        "models.min_score": min_score,
+        "policy.pick": pick or None,
+        "arm.port": arm,
+    }
+    summary = run_rig(load_rig(rig, options), allow_motion)
+    lines = [
+        f"Frames: {summary.frames}",
+        f"Fruit:  {counts(summary.fruit)}",
+        *(f"  {count:4} {reason}" for reason, count in summary.reasons.items()),
+        *(f"  {count:4} not sent: {reason}" for reason, count in summary.not_sent.items()),
+        f"Picks:  {counts(summary.picks)}",
+    ]
+    show(asdict(summary), "\n".join(lines), as_json)
+    if summary.interrupted:
+        raise typer.Exit(130)
