@@ -31,6 +31,8 @@ class InputSpec(Table):
     interpolation: Literal["linear", "area", "nearest"] = "linear"
     pad_value: Annotated[int, Field(ge=0, le=255)] = 114
     crop_margin: Annotated[float, Field(ge=-0.4, le=2)] = 0  # of the box, added on each side
+    # The network's other inputs, by name, and what each is fed.
+    others: dict[str, Literal["width-height", "ones"]] = Field(default_factory=dict)
 
     @property
     def size_px(self) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """From the name that a user types to a model that is ready to run."""
 
+import shlex
 from pathlib import Path
 
 from ripeline.edge.errors import InputError
@@ -8,6 +9,7 @@ from ripeline.edge.models.card import Task
 from ripeline.edge.models.card_store import card_beside, stored_card
 from ripeline.edge.models.foreign import foreign_card
 from ripeline.edge.models.model import Model, Network
+from ripeline.edge.models.reading import ForeignFile
 from ripeline.edge.models.runtimes import MODULES
 
 STARTER_PREFIX = "starter:"
@@ -28,15 +30,20 @@ def model_path(name: str | Path) -> Path:
     return starters[str(name)]
 
 
-def open_network(path: Path, threads: int | None = None) -> Network:
+def read_model(path: Path) -> bytes:
     content = read_bytes(path, MAX_MODEL_MB)
     if not content:
         raise InputError(f"{path} is empty. Copy or export it again.")
-    if path.suffix.lower() == ".pt":
+    if path.suffix.lower() in (".pt", ".pth"):
         raise InputError(
-            f"{path} is a PyTorch file, which runs code when it is loaded. Export it first, "
-            f"with Ultralytics: yolo export model={path} format=onnx"
+            f"{path} is a PyTorch file, which runs code when it is loaded. Export it to ONNX "
+            f"first. With Ultralytics: yolo export model={shlex.quote(str(path))} format=onnx"
         )
+    return content
+
+
+def open_network(path: Path, threads: int | None = None) -> Network:
+    content = read_model(path)
     if path.suffix.lower() not in MODULES:
         raise InputError(
             f"{path} is not an .onnx or .tflite file. Make one with `ripeline convert`."
@@ -48,7 +55,8 @@ def load_model(name: str | Path, task: Task | None = None, threads: int | None =
     """Load a model, and refuse it unless it does `task`."""
     path = model_path(name)
     network = open_network(path, threads)
-    card = stored_card(path, network.whole.metadata) or foreign_card(path, network.whole)
+    file = ForeignFile(path, network.whole, network.content)
+    card = stored_card(path, network.whole.metadata) or foreign_card(file)
     if card is None:
         raise InputError(
             f"{path} does not say what its classes are or how it wants its pixels, and a guess "

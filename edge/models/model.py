@@ -11,7 +11,7 @@ import numpy as np
 
 from ripeline.edge.errors import InputError
 from ripeline.edge.models.card import Card
-from ripeline.edge.models.pixels import Feeder
+from ripeline.edge.models.pixels import Feeder, other_input
 from ripeline.edge.models.runtimes import Runtime, open_runtime
 
 Item = TypeVar("Item")
@@ -71,18 +71,21 @@ class Model:
         inputs = {tensor.name: tensor for tensor in runtime.inputs}
         outputs = [tensor.name for tensor in runtime.outputs]
         self._input_name = card.input.name or runtime.inputs[0].name
-        missing = ({self._input_name} - set(inputs)) | (set(card.head.outputs) - set(outputs))
+        missing = {self._input_name, *card.input.others} - set(inputs)
+        missing |= set(card.head.outputs) - set(outputs)
         if missing:
             raise InputError(
                 f"The card of {network.name} names {sorted(missing)}, but the model's inputs are "
                 f"{list(inputs)} and its outputs {outputs}."
             )
         self._feeder = Feeder(card.input, inputs[self._input_name])
+        self._others = [(inputs[name], kind) for name, kind in card.input.others.items()]
         self._head_indices = [outputs.index(name) for name in card.head.outputs or outputs]
 
     def feeds(self, rgb: np.ndarray) -> dict[str, np.ndarray]:
         """What the runtime is given for one tile or crop."""
-        return {self._input_name: self._feeder(rgb)}
+        others = {tensor.name: other_input(kind, tensor, rgb) for tensor, kind in self._others}
+        return {self._input_name: self._feeder(rgb), **others}
 
     def map(self, job: Callable[[Infer, Item], Result], items: Sequence[Item]) -> list[Result]:
         """Call `job(infer, item)` for each item, where `infer(rgb)` gives the head's outputs."""

@@ -44,6 +44,15 @@ def fitted(rgb: np.ndarray, spec: InputSpec) -> np.ndarray:
     return window(resized(rgb, (width, height), spec), box, spec.pad_value)
 
 
+def other_input(kind: str, tensor: Tensor, rgb: np.ndarray) -> np.ndarray:
+    """The value of an input that is not the picture: its size, or a mask that keeps all of it."""
+    height, width = rgb.shape[:2]
+    if kind == "width-height":
+        return np.array([[width, height]], tensor.dtype)
+    shape = [own or usual for own, usual in zip(tensor.shape, (1, height, width), strict=True)]
+    return np.ones(shape, tensor.dtype)
+
+
 class Feeder:
     """Scales and quantizes pixels in one table look-up."""
 
@@ -62,11 +71,12 @@ class Feeder:
         # One column is looked up several times faster than three.
         alike = spec.channels == "grey" or (table == table[:, :1]).all()
         self._table = np.ascontiguousarray(table[:, 0] if alike else table[:, None, :])
+        self._as_they_are = table.dtype == np.uint8 and (np.arange(256) == table.T).all()
 
     def __call__(self, rgb: np.ndarray) -> np.ndarray:
         spec = self._spec
         pixels = rgb if spec.channels == "rgb" else cv2.cvtColor(rgb, _FROM_RGB[spec.channels])
-        values = np.atleast_3d(cv2.LUT(pixels, self._table))
+        values = np.atleast_3d(pixels if self._as_they_are else cv2.LUT(pixels, self._table))
         if spec.layout == "nchw":
             values = values.transpose(2, 0, 1)
         return np.ascontiguousarray(values[None] if self._batched else values, self._dtype)

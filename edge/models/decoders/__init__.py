@@ -6,7 +6,17 @@ import numpy as np
 
 from ripeline.edge.detections import Detections
 from ripeline.edge.models.card import Card
-from ripeline.edge.models.decoders import classes, yolo
+from ripeline.edge.models.decoders import (
+    classes,
+    detr,
+    faster_rcnn,
+    ssd,
+    ultralytics,
+    yolo,
+    yolo_maps,
+    yolov5,
+)
+from ripeline.edge.models.reading import ForeignFile, Reading
 
 # (outputs, card, the tile's (width, height), min_score) -> boxes in the tile's pixels.
 # They may overlap and overshoot: merging deals with both.
@@ -17,8 +27,27 @@ ClassDecoder = Callable[[Sequence[np.ndarray], Card], np.ndarray]
 BOX_DECODERS: dict[str, BoxDecoder] = {
     "yolo": yolo.decode_raw,
     "yolo-end-to-end": yolo.decode_end_to_end,
+    "yolo-maps": yolo_maps.decode,
+    "yolov5": yolov5.decode,
+    "yolov5-maps": yolov5.decode_maps,
+    "ssd": ssd.decode,
+    "faster-rcnn": faster_rcnn.decode,
+    "detr": detr.decode_softmax,
+    "detr-sigmoid": detr.decode_sigmoid,
+    "detr-rows": detr.decode_rows,
 }
 CLASS_DECODERS: dict[str, ClassDecoder] = {
     "probabilities": classes.decode_probabilities,
     "logits": classes.decode_logits,
 }
+# Each gives the ways to read a foreign file of its kind, or none. The first to answer counts,
+# so those that go by metadata come before those that go by shape.
+RECOGNISERS: tuple[Callable[[ForeignFile], list[Reading]], ...] = (
+    ultralytics.recognise,
+    yolov5.recognise,
+    ssd.recognise,
+    detr.recognise,
+    faster_rcnn.recognise,
+    classes.recognise,
+    yolo.recognise,
+)

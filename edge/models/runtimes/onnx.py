@@ -20,6 +20,8 @@ class Session:
         options.log_severity_level = 4  # failures arrive as exceptions
         # Threads that spin between runs would take cores from decoding and from other models.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Without this, int8 sums overflow on x86 processors that lack VNNI. Others ignore it.
+        options.add_session_config_entry("session.x64quantprecision", "1")
         self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
         self.inputs = [_tensor(node) for node in self._session.get_inputs()]
         self.outputs = [_tensor(node) for node in self._session.get_outputs()]

@@ -1,0 +1,71 @@
+"""The DETR family: one row for each query, its box as centre and size in shares of the input."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ripeline.edge import boxes
+from ripeline.edge.detections import Detections
+from ripeline.edge.models.card import Card, Head
+from ripeline.edge.models.decoders.activations import sigmoid, softmax
+from ripeline.edge.models.decoders.yolo import best_classes
+from ripeline.edge.models.reading import SCALINGS, ForeignFile, Reading
+
+
+def decode_softmax(
+    outputs: Sequence[np.ndarray], card: Card, size_px: tuple[int, int], min_score: float
+) -> Detections:
+    """DETR: boxes, then logits whose last column means "nothing"."""
+    return _found(outputs[0][0], softmax(outputs[1][0])[:, :-1], card, size_px, min_score)
+
+
+def decode_sigmoid(
+    outputs: Sequence[np.ndarray], card: Card, size_px: tuple[int, int], min_score: float
+) -> Detections:
+    """RF-DETR, RT-DETR and Deformable DETR: boxes, then a logit for each class."""
+    return _found(outputs[0][0], sigmoid(outputs[1][0]), card, size_px, min_score)
+
+
+def decode_rows(
+    outputs: Sequence[np.ndarray], card: Card, size_px: tuple[int, int], min_score: float
+) -> Detections:
+    """Ultralytics' RT-DETR: box, score and class, or box and each class's score."""
+    rows = outputs[0][0]
+    if card.head.options.get("class_scores"):
+        return _found(rows[:, :4], rows[:, 4:], card, size_px, min_score)
+    rows = rows[rows[:, 4] >= min_score]
+    xyxy_px = boxes.from_centres(rows[:, :4]) * np.tile(size_px, 2)
+    return Detections(xyxy_px, rows[:, 4], np.round(rows[:, 5]))
+
+
+def _found(
+    cxcywh: np.ndarray, scores: np.ndarray, card: Card, size_px: tuple[int, int], min_score: float
+) -> Detections:
+    columns = np.arange(len(card.classes)) + np.array(card.head.options.get("first_label", 0))
+    kept, score, class_id = best_classes(scores[:, columns], min_score)
+    return Detections(boxes.from_centres(cxcywh[kept]) * np.tile(size_px, 2), score, class_id)
+
+
+def recognise(file: ForeignFile) -> list[Reading]:
+    names = {tensor.name: tensor for tensor in file.runtime.outputs if len(tensor.shape) == 3}
+    box = next((name for name in ("pred_boxes", "dets") if name in names), None)
+    logits = next((name for name in ("pred_logits", "logits", "labels") if name in names), None)
+    if not (box and logits):
+        return []
+    masks = {t.name: "ones" for t in file.runtime.inputs if t.name != file.image.name}
+
+    def reading(decoder: str, first_label: int) -> Reading:
+        head = Head(decoder=decoder, outputs=(box, logits), options={"first_label": first_label})
+        return Reading(
+            "detect", head, file.labels, size_px=(800, 800), input_fields={"others": masks}
+        )
+
+    columns = names[logits].shape[2]
+    if box == "dets":
+        # RF-DETR's numbering depends on its version and on the dataset's first id.
+        firsts = (0,) if columns == len(file.labels) else (0, 1)
+        return [replace(reading("detr-sigmoid", n), scaling=SCALINGS["imagenet"]) for n in firsts]
+    if columns == len(file.labels) + 1:
+        return [replace(reading("detr", 0), scaling=SCALINGS["imagenet"])]
+    return [reading(decoder, first) for decoder in ("detr", "detr-sigmoid") for first in (0, 1)]

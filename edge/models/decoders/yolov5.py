@@ -1,0 +1,70 @@
+"""Exports of the original YOLOv5 repository, whose head has anchors and an objectness."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ripeline.edge import boxes
+from ripeline.edge.detections import Detections
+from ripeline.edge.models.card import Card, Head
+from ripeline.edge.models.decoders.activations import logit, sigmoid
+from ripeline.edge.models.decoders.ultralytics import class_names, metadata_of
+from ripeline.edge.models.decoders.yolo import best_classes, in_pixels
+from ripeline.edge.models.reading import SCALINGS, ForeignFile, Reading
+
+
+def decode(
+    outputs: Sequence[np.ndarray], card: Card, size_px: tuple[int, int], min_score: float
+) -> Detections:
+    """(1, rows, 5 + classes): centre and size, objectness, then each class's score."""
+    rows = outputs[0][0]
+    rows = rows[rows[:, 4] >= min_score]
+    kept, score, class_id = best_classes(_scores(rows, card), min_score)
+    return Detections(in_pixels(boxes.from_centres(rows[kept, :4]), size_px), score, class_id)
+
+
+def decode_maps(
+    outputs: Sequence[np.ndarray], card: Card, size_px: tuple[int, int], min_score: float
+) -> Detections:
+    """The same head as `convert` cuts it: for each stride, logits for each cell and anchor."""
+    parts = []
+    for logits, anchors_px in zip(outputs, np.array(card.head.options["anchors_px"]), strict=True):
+        _, rows, columns, _ = logits.shape
+        logits = logits.reshape(rows, columns, len(anchors_px), -1)
+        row, column, anchor = np.nonzero(logits[..., 4] >= logit(min_score))
+        values = sigmoid(logits[row, column, anchor])
+        centres = 2 * values[:, :2] - 0.5 + np.stack([column, row], axis=1)
+        centres_px = centres * np.divide(size_px, (columns, rows))
+        sides_px = (2 * values[:, 2:4]) ** 2 * anchors_px[anchor]
+        kept, score, class_id = best_classes(_scores(values, card), min_score)
+        xyxy_px = boxes.from_centres(np.hstack([centres_px, sides_px])[kept])
+        parts.append(Detections(xyxy_px, score, class_id))
+    return Detections.join(parts)
+
+
+def _scores(rows: np.ndarray, card: Card) -> np.ndarray:
+    return rows[:, 4:5] * rows[:, 5 : 5 + len(card.classes)]
+
+
+def recognise(file: ForeignFile) -> list[Reading]:
+    metadata = metadata_of(file)
+    if not {"stride", "names"} <= set(metadata):
+        return []
+    classes = class_names(metadata)
+    output = min(file.runtime.outputs, key=lambda tensor: len(tensor.shape))
+    if len(output.shape) == 2:
+        head = Head(decoder="logits")
+        return [
+            Reading("classify", head, classes, None, SCALINGS["imagenet"], resize="centre-crop")
+        ]
+    return [
+        Reading(
+            "detect",
+            Head(decoder="yolov5", outputs=(output.name,)),
+            classes,
+            scaling=SCALINGS["0..1"],
+            resize="letterbox",
+            size_px=(640, 640),
+            input_fields={} if file.size_px else {"size_step_px": metadata["stride"]},
+        )
+    ]
