@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests import made_up
+
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
@@ -34,3 +36,13 @@ def ripeline():
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def blob_detector(tmp_path_factory):
+    return made_up.blob_detector(tmp_path_factory.mktemp("models") / "blobs.onnx")
+
+
+@pytest.fixture(scope="session")
+def colour_classifier(tmp_path_factory):
+    return made_up.colour_classifier(tmp_path_factory.mktemp("models") / "colour.onnx")

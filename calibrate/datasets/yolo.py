@@ -143,10 +143,12 @@ def _mirrors(folder: Path) -> list[Path]:
 
 def _read_rows(path: Path, classes: tuple[str, ...] | None, settings: dict[str, Any]) -> list[Row]:
     class_count = len(classes) if classes else MAX_CLASSES
-    rows = []
-    for number, line in enumerate(read_text(path).splitlines(), 1):
+    rows: list[Row] = []
+    lines = read_text(path).rstrip().splitlines()
+    for number, line in enumerate(lines, 1):
         line = line.partition("#")[0].strip(" \t,;")
-        if not line:
+        is_heading = number < len(lines) and not rows and not re.search(r"[.,]\d", line)
+        if not line or (is_heading and line[0].isalpha()):
             continue
         try:
             rows.append(_parse_row(line, class_count, is_pose="kpt_shape" in settings))
