@@ -1,31 +1,120 @@
 """From the rig's `[arm]` table to a working arm."""
 
 import contextlib
+import secrets
+import tempfile
+from pathlib import Path
 from typing import Literal
 
 from ripeline.firmware_bridge.arm import Arm
+from ripeline.firmware_bridge.dialects.grbl import GrblLink
+from ripeline.firmware_bridge.dialects.marlin import MarlinLink
+from ripeline.firmware_bridge.dialects.roarm import RoArmLink
 from ripeline.firmware_bridge.dialects.text import TextLink
 from ripeline.firmware_bridge.errors import ArmError
 from ripeline.firmware_bridge.journal import Journal, default_path, device_behind
+from ripeline.firmware_bridge.link import Link
+from ripeline.firmware_bridge.native.check import Report, check_port
+from ripeline.firmware_bridge.native.link import NativeLink
+from ripeline.firmware_bridge.native.messages import WRAP
 from ripeline.firmware_bridge.serial_arm import SerialArm
-from ripeline.firmware_bridge.settings import ArmSettings
+from ripeline.firmware_bridge.settings import ArmSettings, PointMm
+from ripeline.firmware_bridge.sim.arm import Behaviour, SimulatedArm
+from ripeline.firmware_bridge.sim.terminal import serve
+
+DIALECTS = ("text", "grbl", "marlin", "roarm")
+_FORMS = "sim, PORT, text:PORT, grbl:PORT, marlin:PORT or roarm:PORT"
+# The rig's workspace alone limits it, and it keeps up with a video.
+_QUICK_SIM = Behaviour(speed_mm_per_s=100_000.0, grip_s=0.02, reach_mm=1e6)
 
 
 def open_arm(settings: ArmSettings, *, unit: Literal["mm", "px"], may_move: bool) -> Arm:
-    dialect, _, port = (settings.port or "").partition(":")
-    if dialect != "text":
-        raise ArmError("Name the arm as text:PORT.")
+    """Returns once the controller has answered, or raises `ArmError`.
+
+    `unit` is "px" when the rig has no geometry. `may_move` is for a live source, or the user's
+    leave to move on a recorded one. A controller that lacks either is never set in motion.
+    """
+    dialect, port = split_arm(settings.port or "")
+    link = _link(dialect, settings, _objection(settings, unit, may_move))
     with contextlib.ExitStack() as resources:
-        path = settings.journal or default_path(port)
-        journal = Journal(path, settings.remember_unknown_s, device_behind(port))
+        if dialect == "sim":
+            port = resources.enter_context(serve(SimulatedArm(_QUICK_SIM).step))
+            scratch = Path(resources.enter_context(tempfile.TemporaryDirectory()))
+            journal = Journal(scratch / "journal.jsonl", settings.remember_unknown_s)
+        elif settings.journal:
+            journal = Journal(settings.journal.expanduser(), settings.remember_unknown_s)
+        else:
+            journal = Journal(default_path(port), settings.remember_unknown_s, device_behind(port))
         resources.callback(journal.close)
-        owned = contextlib.ExitStack()
-        link = TextLink(settings.text)
-        arm = SerialArm(link, port, settings.baud, journal, settings.workspace, owned)
-        owned.push(resources.pop_all())
+        arm = SerialArm(link, port, settings.baud, journal, settings.workspace, resources)
     try:
         arm.wait_for_start()
     except BaseException:
         arm.close()
         raise
     return arm
+
+
+def split_arm(arm: str) -> tuple[str, str]:
+    """The dialect ("native", "sim" or one of `DIALECTS`) and the port."""
+    if arm == "sim":
+        return "sim", ""
+    prefix, colon, rest = arm.partition(":")
+    is_prefix = colon and prefix.isalpha() and len(prefix) > 1  # not a path that holds a colon
+    if prefix.lower() in DIALECTS:
+        dialect, port = prefix.lower(), rest
+    elif is_prefix and not rest.startswith("//"):
+        raise ArmError(f"There is no dialect {prefix!r}. Name the arm as {_FORMS}.")
+    else:
+        dialect, port = "native", arm
+    if not port:
+        raise ArmError(f"The arm {arm!r} names no port. Name it as {_FORMS}.")
+    return dialect, port
+
+
+def check_arm(arm: str, baud: int, move_to_mm: PointMm | None = None) -> Report:
+    dialect, port = split_arm(arm)
+    if dialect in DIALECTS:
+        raise ArmError(
+            f"`arm check` tests the native protocol, which a {dialect} controller does not speak. "
+            "Give the bare port of a controller that does, or sim."
+        )
+    if dialect == "native":
+        return check_port(port, baud, move_to_mm)
+    with serve(SimulatedArm(_QUICK_SIM).step) as port:
+        return check_port(port, baud, move_to_mm)
+
+
+def _objection(settings: ArmSettings, unit: str, may_move: bool) -> str:
+    """Why a real arm must not move, if it must not."""
+    if unit != "mm":
+        return (
+            "a real arm needs positions in millimetres, and the rig has no geometry. "
+            "Describe the camera and the arm's workspace in a rig file, or try `--arm sim`."
+        )
+    if settings.workspace is None:
+        return (
+            "a real arm needs a workspace. "
+            "Add [arm.workspace], with min_mm and max_mm, to the rig file."
+        )
+    if not may_move:
+        return (
+            "the source is not live, so a real arm would reach for fruit that may not be there. "
+            "Add --allow-motion if that is what you want."
+        )
+    return ""
+
+
+def _link(dialect: str, settings: ArmSettings, objection: str) -> Link:
+    if dialect == "text":
+        return TextLink(settings.text)
+    if dialect in ("native", "sim"):
+        return NativeLink(run=1 + secrets.randbelow(WRAP - 1), only_simulated=objection)
+    # Checked before the port is opened, as that alone makes a RoArm move.
+    if objection or settings.workspace is None:
+        raise ArmError(f"{settings.port}: {objection}")
+    if dialect == "grbl":
+        return GrblLink(settings.grbl, settings.workspace)
+    if dialect == "marlin":
+        return MarlinLink(settings.marlin, settings.workspace)
+    return RoArmLink(settings.roarm, settings.workspace)

@@ -73,7 +73,7 @@ class SerialArm:
         workspace: Workspace | None,
         resources: contextlib.ExitStack,
     ) -> None:
-        """Opens the port. `resources` are released when the arm is closed."""
+        """Opens the port, and then takes over `resources` until the arm is closed."""
         self._link, self._journal, self._workspace = link, journal, workspace
         self._port_name, self._baud = port, baud
         self._inbox: _Inbox = queue.SimpleQueue()  # None only wakes the worker
@@ -81,7 +81,7 @@ class SerialArm:
         self._reopen_at_s = 0.0
         self._heard_bytes = False
         self._problem = ""
-        self._resources = resources
+        self._resources = resources.pop_all()
 
         self._changed = threading.Condition()  # guards the rest
         self._link_ready = False
@@ -91,7 +91,7 @@ class SerialArm:
         self._error: Exception | None = None
         self._closing = False
 
-        resources.callback(sys.setswitchinterval, sys.getswitchinterval())
+        self._resources.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(min(sys.getswitchinterval(), SWITCH_INTERVAL_S))
         self._worker = threading.Thread(target=self._work, name="arm", daemon=True)
         self._worker.start()

@@ -1,0 +1,123 @@
+"""A pick as a sequence of moves, for controllers that know nothing of picks.
+
+No move is ever sent twice. When the host cannot tell what the controller did, the pick is unknown.
+"""
+
+import math
+from abc import abstractmethod
+
+from ripeline.firmware_bridge.arm import Outcome, Pick
+from ripeline.firmware_bridge.dialects.script import Script, ScriptedLink
+from ripeline.firmware_bridge.settings import PointMm, Sequences, Step, Workspace
+
+REPLY_TIMEOUT_S = 5.0
+
+
+class TroubleError(Exception):
+    """The arm is not where or how it should be. It stays stopped until a person has looked."""
+
+    def __init__(self, reason: str, outcome: Outcome = Outcome.UNKNOWN) -> None:
+        super().__init__(reason)
+        self.outcome = outcome
+
+
+class SequenceLink(ScriptedLink):
+    def __init__(self, sequences: Sequences, workspace: Workspace) -> None:
+        super().__init__()
+        self._sequences, self._workspace = sequences, workspace
+        self._greeted = False  # since the port was last opened
+        self._resting_mm: PointMm | None = None  # None unless the arm is known to be still
+
+    @abstractmethod
+    def _greet(self) -> Script[None]:
+        """Wait for the controller, sending nothing that moves it."""
+
+    @abstractmethod
+    def _prepare(self) -> Script[None]:
+        """Set the controller's modes, and make sure that its coordinates can be trusted."""
+
+    @abstractmethod
+    def _move(self, target_mm: PointMm) -> Script[PointMm]:
+        """Send the move once, and return where the arm came to rest."""
+
+    @abstractmethod
+    def _position(self) -> Script[PointMm]:
+        """Wait for motion to end, and return where the arm is."""
+
+    @abstractmethod
+    def _set_gripper(self, closed: bool) -> Script[None]: ...
+
+    @abstractmethod
+    def _command(self, line: str) -> Script[None]: ...
+
+    @abstractmethod
+    def _stop_arm(self) -> Script[None]:
+        """The safest stop that this controller has."""
+
+    def _converse(self) -> Script[None]:
+        self._greeted = False
+        try:
+            yield from self._greet()
+            self.answered = self._greeted = True
+            yield from self._prepare()
+            self._resting_mm = yield from self._position()
+            while True:
+                pick = yield from self._next_pick()
+                yield from self._carry_out(pick)
+        except TroubleError as trouble:
+            self._idle = False
+            self._finish(trouble.outcome, str(trouble))
+            self.failure = f"{trouble}. Look at the arm, then start again."
+            while True:  # until `stop`, which follows any failure
+                yield
+
+    def _halt(self) -> Script[None]:
+        if self._greeted:
+            self._greeted = False  # so that the stop's own alarms and banners raise nothing
+            yield from self._stop_arm()
+            yield  # lets the last bytes out
+
+    def _carry_out(self, pick: Pick) -> Script[None]:
+        assert self._resting_mm is not None
+        reached_mm, self._resting_mm = self._resting_mm, None
+        for step in self._sequences.steps:
+            target_mm = self._target(step, pick)
+            if target_mm is None:
+                yield from self._do(step)
+                continue
+            actual_mm = yield from self._move(target_mm)
+            if not self._near(actual_mm, target_mm):
+                miss = f"the arm stopped at {_text(actual_mm)}, not at {_text(target_mm)}"
+                # The rest of the sequence assumes that it got there, so go back instead.
+                if not self._near((yield from self._move(reached_mm)), reached_mm):
+                    raise TroubleError(f"{miss}, and could not go back", Outcome.FAILED)
+                yield from self._set_gripper(closed=False)
+                outcome = Outcome.FAILED, miss
+                break
+            reached_mm = target_mm
+        else:
+            outcome = Outcome.DONE, ""
+        self._resting_mm = yield from self._position()
+        self._finish(*outcome)
+
+    def _target(self, step: Step, pick: Pick) -> PointMm | None:
+        if step.offset_mm is None:
+            return step.to_mm
+        axes = zip(pick.position, step.offset_mm, strict=True)
+        return self._workspace.nearest([float(fruit) + offset for fruit, offset in axes])
+
+    def _do(self, step: Step) -> Script[None]:
+        if step.gripper:
+            yield from self._set_gripper(closed=step.gripper == "close")
+        elif step.send:
+            yield from self._command(step.send)
+            yield from self._position()
+        else:
+            yield from self._pause(step.wait_s or 0.0)
+
+    def _near(self, a_mm: PointMm, b_mm: PointMm) -> bool:
+        return math.dist(a_mm, b_mm) <= self._sequences.tolerance_mm
+
+
+def _text(point_mm: PointMm) -> str:
+    return "({:.1f}, {:.1f}, {:.1f}) mm".format(*point_mm)

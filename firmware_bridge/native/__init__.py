@@ -1,0 +1,1 @@
+"""ripeline's own protocol, described in docs/protocol.md."""

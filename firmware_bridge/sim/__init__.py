@@ -1,0 +1,1 @@
+"""A controller that moves nothing, on a pseudo-terminal."""

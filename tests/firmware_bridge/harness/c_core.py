@@ -1,0 +1,95 @@
+"""Compiles the firmware's C core with sanitizers and drives it through ctypes."""
+
+import ctypes
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import ripeline.firmware_bridge
+
+LIBRARY = Path(ripeline.firmware_bridge.__file__).parent / "firmware" / "Ripeline"
+REPOSITORY = Path(__file__).parents[3]
+CC = os.environ.get("CC", "cc")
+REACH_UM = 500_000
+FINISHED, MISSED, BROKEN = 1, 2, 3  # rl_progress
+
+_WARNINGS = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror"]
+_ASAN_MARK = "RIPELINE_TEST_ASAN"
+
+
+def build(folder, source=None):
+    """The core, or a changed `source`, as a shared library.
+
+    UBSan is always on. ASan has to be loaded before Python, which `run_with_asan` does.
+    """
+    core = LIBRARY / "src" / "ripeline_core.c"
+    if source is not None:
+        core = Path(folder) / "changed_core.c"
+        core.write_text(source)
+    library = Path(folder) / "core.so"
+    sanitizers = "address,undefined" if _ASAN_MARK in os.environ else "undefined"
+    flags = _WARNINGS if source is None else ["-std=c99"]
+    flags = [*flags, "-O1", "-g", f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"]
+    sources = [core, Path(__file__).with_name("shim.c")]
+    subprocess.run(
+        [CC, *flags, "-shared", "-fPIC", f"-I{LIBRARY / 'src'}", *sources, "-o", library],
+        check=True,
+        env={name: value for name, value in os.environ.items() if name != "LD_PRELOAD"},
+    )
+    return library
+
+
+def under_asan():
+    return _ASAN_MARK in os.environ
+
+
+def run_with_asan(*arguments, **options):
+    """Run Python from the top of the repository, with AddressSanitizer loaded."""
+    runtime = subprocess.check_output([CC, "-print-file-name=libasan.so"], text=True).strip()
+    # Python itself frees little at exit, and the core allocates nothing.
+    extra = {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0", _ASAN_MARK: "1"}
+    return subprocess.run(
+        [sys.executable, *arguments], env=os.environ | extra, cwd=REPOSITORY, check=False, **options
+    )
+
+
+class _Arm(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_uint32) for name in ("cut_ms", "ending", "starts", "completions")),
+        *((name, ctypes.c_uint32) for name in ("active", "cutting", "fruit", "actions")),
+        ("path", ctypes.c_int32 * 3 * 7),
+    )
+
+
+class CCore:
+    """One at a time for each library, whose state is global."""
+
+    def __init__(self, library, boot=1, simulated=False):
+        self._c = ctypes.PyDLL(str(library))
+        self._step = self._c.shim_step
+        self._step.argtypes = (ctypes.c_uint32, ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t)
+        self._step.restype = ctypes.c_size_t
+        self._replies = (ctypes.c_char * 84).in_dll(self._c, "replies")
+        self._simulated = simulated
+        self.arm = _Arm.in_dll(self._c, "arm")
+        ctypes.memset(ctypes.addressof(self.arm), 0, ctypes.sizeof(self.arm))
+        self.arm.cut_ms, self.arm.ending = 100, FINISHED
+        self.stop_input_open = False
+        self.boot(boot)
+
+    def boot(self, boot, fault=0):
+        self._c.shim_boot(ctypes.c_uint32(boot), fault, self._simulated, REACH_UM)
+
+    def step(self, received, now_ms):
+        return self._replies[: self._step(now_ms, self.stop_input_open, received, len(received))]
+
+    def raise_fault(self):
+        self._c.shim_raise_fault()
+
+    def clear_fault(self):
+        self._c.shim_clear_fault()
+
+    @property
+    def fault(self):
+        return self._c.shim_fault()

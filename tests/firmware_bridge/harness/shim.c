@@ -1,0 +1,81 @@
+/* Stands in for the arm under the C core, and notes what the core makes it do. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "ripeline_core.h"
+
+#define ACTIONS 7
+
+struct {
+    /* Set by the test: how long closing the gripper takes, and how it ends. */
+    uint32_t cut_ms, ending;
+    /* Seen from the callbacks alone. */
+    uint32_t starts, completions, active, cutting, fruit, actions;
+    int32_t path[ACTIONS][3]; /* a grip is (close, 0, 0) */
+} arm;
+
+uint8_t replies[2 * RL_MAX_REPLY];
+static rl_config config;
+static rl_controller *controller;
+
+static void note(const rl_action *action, int32_t a, int32_t b, int32_t c) {
+    if (!action->starting) return;
+    if (!arm.active) {
+        arm.active = 1;
+        arm.starts++;
+        arm.actions = 0;
+        arm.fruit = action->fruit;
+    }
+    int32_t *entry = arm.path[arm.actions++];
+    entry[0] = a, entry[1] = b, entry[2] = c;
+}
+
+static rl_progress move(rl_point target, const rl_action *action) {
+    note(action, target.x_um, target.y_um, target.z_um);
+    return RL_FINISHED;
+}
+
+static rl_progress grip(bool close, const rl_action *action) {
+    note(action, close, 0, 0);
+    arm.cutting = close;
+    if (close) return action->elapsed_ms < arm.cut_ms ? RL_WORKING : (rl_progress)arm.ending;
+    if (arm.actions == ACTIONS) {
+        arm.active = 0;
+        arm.completions++;
+    }
+    return RL_FINISHED;
+}
+
+static void stop(void) { arm.active = arm.cutting = 0; }
+
+void shim_boot(uint32_t boot, int fault, int simulated, int32_t reach_um) {
+    config = (rl_config){.move = move,
+                         .grip = grip,
+                         .stop = stop,
+                         .workspace_min = {-reach_um, -reach_um, -reach_um},
+                         .workspace_max = {reach_um, reach_um, reach_um},
+                         .approach = {-50000, 0, 10000},
+                         .drop = {1, 2, 3},
+                         .max_pick_ms = 30000,
+                         .simulated = simulated};
+    free(controller);
+    controller = malloc(sizeof *controller);
+    rl_init(controller, &config, boot, (rl_reason)fault);
+}
+
+/* Both buffers have their exact size, so that the sanitizer sees any overrun. */
+size_t shim_step(uint32_t now_ms, int stop_input_open, const uint8_t *bytes, size_t count) {
+    uint8_t frame[RL_MAX_REPLY], *copy = count ? memcpy(malloc(count), bytes, count) : NULL;
+    rl_step(controller, now_ms, stop_input_open, copy, count);
+    free(copy);
+    size_t total = 0, length;
+    while ((length = rl_transmit(controller, frame)) > 0) {
+        memcpy(replies + total, frame, length);
+        total += length;
+    }
+    return total;
+}
+
+void shim_raise_fault(void) { rl_raise_fault(controller); }
+void shim_clear_fault(void) { rl_clear_fault(controller); }
+int shim_fault(void) { return rl_fault(controller); }
