@@ -19,7 +19,7 @@ MAX_PIXELS = 400_000_000
 # Some of Pillow's other formats start outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM")
 
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below a large survey photo
 
 
 def list_photos(folder: Path) -> list[Path]:

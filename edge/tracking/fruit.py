@@ -27,8 +27,10 @@ class Fruit:
     weight: float = 0.0  # of the clear sightings
     misses: int = 0
     misses_in_a_row: int = 0
+    first_frame: int = -1
     last_frame: int = -1
     wanted: bool = False  # once it has been judged worth picking, it is never dropped
+    double: bool = False  # it turned out to be an older fruit under a second number
     # Wanted fruit that went missing as this one appeared, and were not seen together with it since.
     may_be: list["Fruit"] = field(default_factory=list)
 
@@ -44,13 +46,16 @@ class Fruit:
     def counted(self) -> bool:
         """A fruit that was in view only briefly counts too, if no frame speaks against it."""
         unopposed = self.misses == 0 and self.clear_sightings == self.sightings
-        return self.wanted or self.confirmed or (unopposed and self.weight >= _COUNTING_WEIGHT)
+        real = self.wanted or self.confirmed or (unopposed and self.weight >= _COUNTING_WEIGHT)
+        return real and not self.double
 
     @property
     def faded(self) -> bool:
         return self.misses_in_a_row >= _FADE_FRAMES and not self.counted
 
     def note_sighting(self, frame: int, score: float, clear: bool) -> None:
+        if not self.sightings:
+            self.first_frame = frame
         self.sightings += 1
         self.clear_sightings += clear
         self.weight += clear * (score + _SIGHTING_BONUS)

@@ -5,6 +5,7 @@ a new place. Older places are carried along by the camera's motion, and set righ
 matched again, which undoes drift and reconnects what a blackout or a passing leaf cut off.
 """
 
+import heapq
 from dataclasses import dataclass
 
 import numpy as np
@@ -152,7 +153,15 @@ class PlaceFinder:
             if place.stretch in stretches
             and _shift_share(place.frame_from_place, features) < _IN_SIGHT_SHIFT
         }
-        return View(self._current.number, in_sight, located, tuple(forgotten))
+        recent = heapq.nlargest(_RECENT_SEARCHED, self._places.values(), lambda p: p.matched_at)
+        return View(
+            self._current.number,
+            in_sight,
+            located,
+            tuple(forgotten),
+            matched=tuple(p.number for p in recent if p.matched_at == self._frame),
+            adrift=any(place.stretch != self._current.stretch for place in recent),
+        )
 
 
 def _holds(match: Match | None, features: Features) -> bool:

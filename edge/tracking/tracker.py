@@ -18,6 +18,7 @@ from ripeline.edge.tracking.view import View, moved_boxes
 
 # A second box that lies this far inside another is a part of that fruit, not a new one.
 _PART_SHARE = 0.5
+_DOUBLE_SHARE = 0.7
 # A frame can miss a fruit only if this much of it should be inside.
 _IN_VIEW_SHARE = 0.5
 # A fruit that appears within this many sizes of a missing one may be that one.
@@ -59,6 +60,10 @@ class Tracker:
         if not (view.located or len(found)):
             return Tracked([], np.zeros(0, bool), gone)  # a black frame says nothing
         known, expected_px = self._expect(view)
+        if view.located and self._last_view and self._last_view.adrift:
+            kept = self._drop_doubles(known, expected_px)
+            gone += [fruit for fruit in known if fruit.double]
+            known, expected_px = [known[row] for row in kept], expected_px[kept]
         rows, shift_px = self._associate(found, known, expected_px, view, frame_px)
         if shift_px is not None:
             expected_px = expected_px + np.tile(shift_px, 2)
@@ -80,7 +85,9 @@ class Tracker:
         unseen = np.setdiff1d(np.arange(len(known)), rows)
         missing, missing_px = [known[row] for row in unseen], expected_px[unseen]
         lost = self._just_lost(view, time_s)
-        _note_lookalikes(newcomers, found.xyxy_px[is_new], missing, missing_px, frame_px, lost)
+        in_frame = np.flatnonzero(share_in_frame(missing_px, frame_px) > 0)
+        for row in in_frame:
+            _note_lookalikes(missing[row], missing_px[row], fruit, found.xyxy_px, is_new, lost)
         for one in filter(None, fruit):
             one.may_be = [other for other in one.may_be if other.last_frame != self._frame]
         gone += self._note_misses(missing, share_in_frame(missing_px, frame_px))
@@ -107,7 +114,7 @@ class Tracker:
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Each box's row in `known`, and the shift of all fruit if the view missed one."""
         # A fruit seen often keeps its box against a stray track beside it.
-        handicap = np.array([0 if f.wanted else 0.5 / (1 + f.sightings) for f in known])
+        handicap = np.array([0 if f.wanted else 1 / (1 + f.sightings) for f in known])
 
         def assigned(shift_px: np.ndarray) -> tuple[np.ndarray, float]:
             inside_px = boxes.clip(expected_px + np.tile(shift_px, 2), *frame_px)
@@ -131,10 +138,32 @@ class Tracker:
         return rows, None
 
     def _anchor(self, fruit: list[Fruit], xyxy_px: np.ndarray, view: View) -> None:
-        for one, box in zip(fruit, view.in_place(xyxy_px), strict=True):
-            del self._by_place[one.place][one.number]
-            one.place, one.xyxy_place_px = view.place, box
-            self._by_place[view.place][one.number] = one
+        # A fruit stays with a place that is still in the picture: the newest may be a passing leaf.
+        places = np.array([one.place if one.place in view.matched else view.place for one in fruit])
+        for place in np.unique(places).tolist():
+            rows = np.flatnonzero(places == place)
+            for row, box in zip(rows, view.in_place(xyxy_px[rows], place), strict=True):
+                one = fruit[row]
+                del self._by_place[one.place][one.number]
+                one.place, one.xyxy_place_px = place, box
+                self._by_place[place][one.number] = one
+
+    def _drop_doubles(self, known: list[Fruit], expected_px: np.ndarray) -> np.ndarray:
+        """When two stretches of places join up, fruit that both saw are there twice.
+
+        Returns the rows to keep.
+        """
+        i, j = boxes.touching_pairs(expected_px)
+        same_spot = boxes.share_of_smaller(expected_px[i], expected_px[j]) > _DOUBLE_SHARE
+        for pair in zip(i[same_spot], j[same_spot], strict=True):
+            older, younger = sorted((known[row] for row in pair), key=lambda fruit: fruit.number)
+            if older.last_frame < younger.first_frame and not (older.double or younger.double):
+                # Whichever may have been picked must stay, so that it is not picked again.
+                dropped = older if younger.wanted and not older.wanted else younger
+                if not dropped.wanted:
+                    dropped.double = True
+                    del self._by_place[dropped.place][dropped.number]
+        return np.flatnonzero([not fruit.double for fruit in known])
 
     def _welcome(self, xyxy_px: np.ndarray, view: View, frame_px: tuple[int, int]) -> list[Fruit]:
         newcomers = [self.add(view.place, box) for box in view.in_place(xyxy_px)]
@@ -143,7 +172,7 @@ class Tracker:
             place_from_frame = np.linalg.inv(view.frame_from_place[last.place])
             last_px = moved_boxes(last.frame_from_place[last.place] @ place_from_frame, xyxy_px)
             for fruit, share in zip(newcomers, share_in_frame(last_px, frame_px), strict=True):
-                fruit.came_into_view = bool(share < _IN_VIEW_SHARE)
+                fruit.came_into_view = bool(share < _IN_VIEW_SHARE) and not view.adrift
                 fruit.misses = int(share == 1)
         return newcomers
 
@@ -168,21 +197,20 @@ def _parts_of_others(xyxy_px: np.ndarray, matched: np.ndarray) -> np.ndarray:
 
 
 def _note_lookalikes(
-    newcomers: list[Fruit],
-    new_px: np.ndarray,
-    missing: list[Fruit],
+    missing: Fruit,
     missing_px: np.ndarray,
-    frame_px: tuple[int, int],
+    seen: list[Fruit | None],
+    seen_px: np.ndarray,
+    is_new: np.ndarray,
     lost: bool,
 ) -> None:
-    """A broken track must not get its fruit picked again under a new number."""
-    for other, box, share in zip(
-        missing, missing_px, share_in_frame(missing_px, frame_px), strict=True
-    ):
-        if not (newcomers and share > 0 and (other.wanted or other.may_be)):
-            continue
-        distance_px = np.linalg.norm(boxes.centres(new_px) - boxes.centres(box), axis=1)
-        near = distance_px < _MISTAKABLE_SIZES * (boxes.sizes(new_px) + boxes.sizes(box)) / 2
-        for index in np.flatnonzero(near | lost):
-            suspects = [other] if other.wanted else other.may_be
-            newcomers[index].may_be = list(dict.fromkeys(newcomers[index].may_be + suspects))
+    """A broken track must not get its fruit picked again under another number."""
+    suspects = [missing] if missing.wanted else missing.may_be
+    if not suspects:
+        return
+    distance_px = np.linalg.norm(boxes.centres(seen_px) - boxes.centres(missing_px), axis=1)
+    near = distance_px < _MISTAKABLE_SIZES * (boxes.sizes(seen_px) + boxes.sizes(missing_px)) / 2
+    in_its_spot = boxes.share_of_smaller(seen_px, missing_px) > _DOUBLE_SHARE
+    for index in np.flatnonzero((is_new & (near | lost)) | in_its_spot):
+        if fruit := seen[index]:
+            fruit.may_be = list(dict.fromkeys(fruit.may_be + suspects))

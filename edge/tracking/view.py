@@ -15,15 +15,18 @@ class View:
     frame_from_place: dict[int, np.ndarray]  # (3, 3) for each place that may be in sight
     located: bool  # if not, the transforms only assume that the camera has not moved
     forgotten: tuple[int, ...] = ()  # places that will not be named again
+    matched: tuple[int, ...] = ()  # places found in this very frame, not just carried along
+    adrift: bool = False  # whether it is unknown where some recent places lie
 
     @classmethod
     def unrelated(cls, number: int) -> "View":
         """Of the photo with this number, in a series where each shows another scene."""
         return cls(number, {number: np.eye(3)}, located=True, forgotten=(number - 1,))
 
-    def in_place(self, xyxy_px: np.ndarray) -> np.ndarray:
-        """Boxes of this frame in the coordinates of its place."""
-        return moved_boxes(np.linalg.inv(self.frame_from_place[self.place]), xyxy_px)
+    def in_place(self, xyxy_px: np.ndarray, place: int | None = None) -> np.ndarray:
+        """Boxes of this frame in the coordinates of `place`, by default its own."""
+        frame_from_place = self.frame_from_place[self.place if place is None else place]
+        return moved_boxes(np.linalg.inv(frame_from_place), xyxy_px)
 
 
 def moved_boxes(transform: np.ndarray, xyxy_px: np.ndarray) -> np.ndarray:
