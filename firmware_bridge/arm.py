@@ -50,6 +50,9 @@ class Arm(Protocol):
     def earlier_unknown(self) -> list[Pick]:
         """Picks of earlier runs that may have been carried out. Avoid these places."""
 
+    def travel_mm(self, at_s: float) -> tuple[float, float, float] | None:
+        """The platform's odometry at that time, along the arm's axes, if it is reported."""
+
     def submit(self, pick: Pick) -> None:
         """Start a pick. Exactly one result for it comes out of `results`."""
 

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 
 from ripeline.firmware_bridge.arm import Outcome, Pick, PickResult
+from ripeline.firmware_bridge.odometer import Odometer
 
 
 class Link(ABC):
@@ -18,6 +19,7 @@ class Link(ABC):
         self.simulated = False
         self.problem = ""  # why the arm is not ready, when a person should know
         self.failure = ""  # why it never will be again; the owner then calls `stop`
+        self.odometer = Odometer()
         self.pick: Pick | None = None
         self.results: list[PickResult] = []
 

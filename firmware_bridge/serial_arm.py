@@ -116,6 +116,9 @@ class SerialArm:
     def earlier_unknown(self) -> list[Pick]:
         return self._journal.earlier_unknown
 
+    def travel_mm(self, at_s: float) -> tuple[float, float, float] | None:
+        return self._link.odometer.travel_mm(at_s)
+
     def submit(self, pick: Pick) -> None:
         with self._changed:
             if self._unfinished or self._closing or self._error:

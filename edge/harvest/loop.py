@@ -2,17 +2,22 @@
 
 import contextlib
 import logging
+import math
 import time
 from collections import Counter
 from dataclasses import dataclass, replace
+from typing import Protocol
 
+import numpy as np
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from ripeline.edge.errors import InputError, JobError
-from ripeline.edge.geometry.plane import PlaneLocator
-from ripeline.edge.harvest.observation import Observer
-from ripeline.edge.harvest.picker import Dispatch, Picker
+from ripeline.edge.geometry.locator import Locator
+from ripeline.edge.geometry.preparing import prepared
+from ripeline.edge.harvest.memory import Memory
+from ripeline.edge.harvest.observation import Observation, Observer
+from ripeline.edge.harvest.picker import Case, Dispatch, Picker
 from ripeline.edge.harvest.policy import Action, Policy
 from ripeline.edge.names import class_index
 from ripeline.edge.perception.perceiver import Perceiver
@@ -40,13 +45,30 @@ class Summary:
     interrupted: bool
 
 
-def run_rig(rig: Rig, allow_motion: bool = False) -> Summary:
-    """Pick until the source ends or Ctrl-C is pressed."""
+class Simulation(Source, Protocol):
+    """A source with a world behind it, which keeps its own time and feels the arm."""
+
+    def now_s(self) -> float: ...
+
+    def attach(self, arm: Arm) -> Arm:
+        """The same arm, on the world's clock."""
+
+    def watch(self, frame: Frame, cases: list[Case]) -> None:
+        """Is shown what was decided about each frame."""
+
+
+def run_rig(
+    rig: Rig,
+    allow_motion: bool = False,
+    forget: bool = False,
+    simulation: Simulation | None = None,
+) -> Summary:
+    """Pick until the source ends or Ctrl-C is pressed. `forget` drops earlier runs' fruit."""
     if rig.camera.source is None or rig.models.detector is None:
         raise InputError(
             "Give a source and a detector, as --source and --detector or in a rig file."
         )
-    source = open_source(rig.camera.source, rig.camera.sequence)
+    source = simulation or open_source(rig.camera.source, rig.camera.sequence)
     perceiver = Perceiver.load(
         rig.models.detector,
         rig.models.classifier,
@@ -54,18 +76,34 @@ def run_rig(rig: Rig, allow_motion: bool = False) -> Summary:
         fruit_px=rig.camera.fruit_px,
     )
     policy = make_policy(rig.policy, perceiver, source.sequence)
-    locator = PlaneLocator(rig.geometry) if rig.geometry else None
-    dispatch = Dispatch("mm" if locator else "px", rig.arm.workspace, rig.policy.max_age_s)
+    locator = Locator(rig.geometry, rig.lens, rig.stereo) if rig.geometry else None
+    dispatch = make_dispatch(rig)
     arm = None
     if rig.arm.port:
         arm = open_arm(rig.arm, unit=dispatch.unit, may_move=source.live or allow_motion)
     with contextlib.closing(arm) if arm else contextlib.nullcontext():
-        dispatch = replace(dispatch, earlier_unknown=arm.earlier_unknown if arm else ())
+        memory = None
+        if arm and simulation:  # each simulated world is new, so earlier runs say nothing of it
+            arm = simulation.attach(arm)
+        elif arm:
+            memory = Memory.of_arm(rig.arm, rig.policy.remember_s, forget)
+            dispatch = replace(dispatch, earlier_unknown=() if forget else arm.earlier_unknown)
         picker = Picker(policy, dispatch, single_look=not source.sequence)
-        run = _Run(source, Observer(perceiver, locator, source.sequence), picker, arm)
+        observer = Observer(perceiver, locator, source.sequence, memory.earlier if memory else ())
+        run = _Run(rig, source, observer, picker, arm, memory, simulation)
         with contextlib.suppress(KeyboardInterrupt):
             run.to_the_end()
     return run.summary()
+
+
+def make_dispatch(rig: Rig) -> Dispatch:
+    return Dispatch(
+        unit="mm" if rig.geometry else "px",
+        workspace=rig.arm.workspace,
+        max_age_s=rig.policy.max_age_s,
+        motion=rig.motion,
+        tolerance_mm=rig.policy.tolerance_mm,
+    )
 
 
 def make_policy(table: PolicyTable, perceiver: Perceiver, sequence: bool) -> Policy:
@@ -77,11 +115,27 @@ def make_policy(table: PolicyTable, perceiver: Perceiver, sequence: bool) -> Pol
 
 
 class _Run:
-    def __init__(self, source: Source, observer: Observer, picker: Picker, arm: Arm | None) -> None:
+    def __init__(
+        self,
+        rig: Rig,
+        source: Source,
+        observer: Observer,
+        picker: Picker,
+        arm: Arm | None,
+        memory: Memory | None,
+        simulation: Simulation | None,
+    ) -> None:
+        self._rig = rig
         self._source = source
         self._observer = observer
         self._picker = picker
         self._arm = arm
+        self._memory = memory
+        self._simulation = simulation
+        self._clock = simulation.now_s if simulation else time.monotonic
+        # A live world never waits for the arm. A recording can, so it loses no pick.
+        self._world_waits = not (source.live or simulation)
+        self._at_rest_since_s = -math.inf
         self._frames = 0
         self._finished = False
 
@@ -89,25 +143,47 @@ class _Run:
         frames = tqdm(self._source, "Running", self._source.length, unit="frame", disable=None)
         with frames, logging_redirect_tqdm([logging.getLogger("ripeline")]):
             for frame in frames:
-                self._picker.observe(self._observer.observe(frame))
                 self._frames += 1
-                if self._arm:
-                    self._dispatch(self._arm, frame)
+                self._collect_results()
+                self._take(prepared(frame, self._rig.stereo, self._rig.colour))
         self._finished = True
 
-    def _dispatch(self, arm: Arm, frame: Frame) -> None:
-        """A live camera never waits for the arm. A recording can, so it loses no pick."""
-        live = self._source.live
-        if not live and self._picker.has_pick:
+    def _take(self, frame: Frame) -> None:
+        locator = self._observer.locator
+        on_its_way = not self._world_waits and frame.time_s < self._at_rest_since_s
+        if on_its_way and locator and locator.needs_arm_at_rest(frame):
+            return
+        observation = self._observer.observe(frame, self._travel_mm(frame))
+        cases = self._picker.observe(observation)
+        if self._arm:
+            self._dispatch(self._arm, observation)
+        if self._simulation:
+            self._simulation.watch(frame, cases)
+
+    def _travel_mm(self, frame: Frame) -> np.ndarray | None:
+        if self._world_waits or not self._arm or self._rig.motion.source != "odometry":
+            return None
+        travel_mm = self._arm.travel_mm(frame.time_s)
+        return None if travel_mm is None else np.array(travel_mm)
+
+    def _dispatch(self, arm: Arm, observation: Observation) -> None:
+        if self._world_waits and self._picker.has_pick:
             self._wait_for(arm)
         while arm.ready:
-            now_s = time.monotonic() if live else frame.time_s
+            self._collect_results()
+            now_s = observation.time_s if self._world_waits else self._clock()
             pick = self._picker.next_pick(now_s)
             if pick is None:
                 break
-            arm.submit(replace(pick, expires_at_s=pick.expires_at_s - now_s + time.monotonic()))
-            if not live:
+            if self._memory:
+                xyxy_px = self._picker.case(pick.fruit).xyxy_px
+                self._memory.trying(pick.fruit, xyxy_px, self._observer.features, observation.view)
+            self._at_rest_since_s = math.inf
+            if self._world_waits:
+                arm.submit(replace(pick, expires_at_s=self._clock() + self._rig.policy.max_age_s))
                 self._wait_for(arm)
+            else:
+                arm.submit(pick)
         self._collect_results()
 
     def _wait_for(self, arm: Arm) -> None:
@@ -119,6 +195,9 @@ class _Run:
     def _collect_results(self) -> None:
         for result in self._arm.results() if self._arm else ():
             self._picker.report(result)
+            self._at_rest_since_s = self._clock()
+            if self._memory:
+                self._memory.ended(result.fruit, started=result.outcome is not Outcome.REFUSED)
             level = logging.INFO if result.outcome is Outcome.DONE else logging.WARNING
             reason = f" ({result.reason})" if result.reason else ""
             log.log(level, "Fruit %d: %s%s", result.fruit, result.outcome.value, reason)

@@ -1,14 +1,17 @@
 """All that tracking and deciding are told about one frame, and how it is got from the pixels."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ripeline.edge import boxes
-from ripeline.edge.geometry.plane import PlaneLocator
+from ripeline.edge.geometry.locator import Locator
+from ripeline.edge.harvest.memory import Scene
+from ripeline.edge.harvest.recall import Recall
 from ripeline.edge.perception.perceiver import Perceiver, Sightings
 from ripeline.edge.sources.frame import Frame
-from ripeline.edge.tracking.features import find_features
+from ripeline.edge.tracking.features import Features, find_features
 from ripeline.edge.tracking.places import PlaceFinder
 from ripeline.edge.tracking.view import View
 
@@ -20,25 +23,52 @@ class Observation:
     sightings: Sightings
     view: View
     positions: np.ndarray  # (fruit, 3): mm in the arm's frame or, with no geometry, (x, y, 0) px
+    errors_mm: np.ndarray | None = None  # (fruit,): the expected miss; None with no geometry
+    diameters_mm: np.ndarray | None = None  # (fruit,)
+    travel_mm: np.ndarray | None = None  # (3,): the controller's odometry at `time_s`
+    # (N, 4): where this frame shows the spots at which earlier runs tried fruit.
+    tried_px: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))
 
 
 class Observer:
-    def __init__(self, perceiver: Perceiver, locator: PlaneLocator | None, sequence: bool) -> None:
-        self._perceiver = perceiver
-        self._locator = locator
-        self._places = PlaceFinder() if sequence else None
-        self._frames = 0
+    """`earlier` are the scenes in which earlier runs tried fruit."""
 
-    def observe(self, frame: Frame) -> Observation:
+    def __init__(
+        self,
+        perceiver: Perceiver,
+        locator: Locator | None,
+        sequence: bool,
+        earlier: Sequence[Scene] = (),
+    ) -> None:
+        self.locator = locator
+        self._perceiver = perceiver
+        self._places = PlaceFinder() if sequence else None
+        self._recall = Recall(earlier) if earlier else None
+        self._frames = 0
+        self._frame: Frame | None = None
+        self._features: Features | None = None
+
+    @property
+    def features(self) -> Features:
+        """Those of the newest frame."""
+        assert self._frame
+        self._features = self._features or find_features(self._frame.rgb)
+        return self._features
+
+    def observe(self, frame: Frame, travel_mm: np.ndarray | None = None) -> Observation:
+        resized = self._frame is None or self._frame.size_px != frame.size_px
+        if resized and self.locator and (fruit_px := self.locator.fruit_px(frame.size_px)):
+            self._perceiver.detector.expect_fruit_px(fruit_px)
         self._frames += 1
+        self._frame, self._features = frame, None
         sightings = self._perceiver.see(frame.rgb)
-        if self._places:
-            view = self._places.locate(find_features(frame.rgb))
-        else:
-            view = View.unrelated(self._frames)
-        centres_px = boxes.centres(sightings.found.xyxy_px).astype(float)
-        if self._locator:
-            positions = self._locator.to_arm_mm(centres_px, frame.size_px)
-        else:
-            positions = np.pad(centres_px, ((0, 0), (0, 1)))
-        return Observation(frame.time_s, frame.size_px, sightings, view, positions)
+        view = self._places.locate(self.features) if self._places else View.unrelated(self._frames)
+        tried_px = np.zeros((0, 4))
+        if self._recall and len(sightings.found):
+            tried_px = self._recall.tried_px(self.features, view.place, not self._places)
+        seen = (frame.time_s, frame.size_px, sightings, view)
+        if self.locator is None:
+            centres_px = boxes.centres(sightings.found.xyxy_px).astype(float)
+            return Observation(*seen, np.pad(centres_px, ((0, 0), (0, 1))), tried_px=tried_px)
+        at = self.locator.locate(sightings.found.xyxy_px, frame)
+        return Observation(*seen, at.centres_mm, at.errors_mm, at.diameters_mm, travel_mm, tried_px)

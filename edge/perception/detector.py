@@ -30,6 +30,15 @@ class Detector:
                 f"Those for detectors are: {', '.join(BOX_DECODERS)}."
             )
         self._decode = BOX_DECODERS[self.card.head.decoder]
+        self._told_by_user = fruit_px is not None
+        self._size_for(fruit_px)
+
+    def expect_fruit_px(self, fruit_px: FruitPx) -> None:
+        """The size that the rig's geometry gives. One that the user gave comes first."""
+        if not self._told_by_user:
+            self._size_for(fruit_px)
+
+    def _size_for(self, fruit_px: FruitPx | None) -> None:
         self._fruit_px = fruit_px
         self._scale = known_scale(self.card, fruit_px)
         self._search = ScaleSearch(self.card.input, fruit_px)

@@ -25,7 +25,12 @@ _PATH_KEYS = (
 
 def load_rig(path: Path | None = None, options: Mapping[str, Any] | None = None) -> Rig:
     """`options` maps `table.key` to a value that overrides the file's, or to None."""
-    tables = _read_tables(path) if path else {}
+    return rig_from(read_tables(path) if path else {}, options, path)
+
+
+def rig_from(
+    tables: dict[str, Any], options: Mapping[str, Any] | None = None, path: Path | None = None
+) -> Rig:
     for name, value in (options or {}).items():
         table, key = name.split(".")
         if value is not None and isinstance(tables.setdefault(table, {}), dict):
@@ -40,6 +45,10 @@ def load_rig(path: Path | None = None, options: Mapping[str, Any] | None = None)
         raise InputError(f"{path or 'The options'}: {cause}.") from error
 
 
+def is_simulated(source: str | None) -> bool:
+    return source is not None and source.partition(":")[0] == "sim"
+
+
 def read_document(path: Path) -> tomlkit.TOMLDocument:
     """The file with its comments and layout."""
     try:
@@ -51,13 +60,15 @@ def read_document(path: Path) -> tomlkit.TOMLDocument:
         ) from error
 
 
-def _read_tables(path: Path) -> dict[str, Any]:
+def read_tables(path: Path) -> dict[str, Any]:
     tables = _lower_case_keys(read_document(path).unwrap(), path)
     if not tables:
         raise InputError(f"{path} is empty. docs/rig-file.md has a rig file to start from.")
     for table, key in _PATH_KEYS:
         value = tables[table].get(key) if isinstance(tables.get(table), dict) else None
         if isinstance(value, str) and not value.startswith(STARTER_PREFIX):
+            if key == "source" and is_simulated(value):
+                continue
             tables[table][key] = str(path.parent / Path(value.replace("\\", "/")).expanduser())
     return tables
 

@@ -2,9 +2,16 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, PositiveFloat, field_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, field_validator
 
 from ripeline.edge.errors import InputError
+from ripeline.edge.geometry.settings import (
+    ColourTable,
+    GeometryTable,
+    LensTable,
+    MotionTable,
+    StereoTable,
+)
 from ripeline.edge.harvest.policy import MAX_LOOKS
 from ripeline.edge.models.card import Fraction
 from ripeline.edge.perception.scaling import FruitPx, parse_fruit_px
@@ -47,15 +54,8 @@ class PolicyTable(Table):
     threshold: Annotated[float, Field(gt=0, le=1)] | None = None
     looks: Annotated[int, Field(ge=1, le=MAX_LOOKS)] = 3
     max_age_s: PositiveFloat = 2.0
-
-
-class GeometryTable(Table):
-    fov_deg: Annotated[float, Field(ge=1, lt=180)]  # across the frame's width
-    distance_mm: PositiveFloat
-    camera_mm: tuple[float, float, float]
-    yaw_deg: float = 0
-    pitch_deg: float = 0
-    roll_deg: float = 0
+    tolerance_mm: PositiveFloat | None = None
+    remember_s: NonNegativeFloat = 3600.0
 
 
 class Rig(Table):
@@ -64,6 +64,10 @@ class Rig(Table):
     models: ModelsTable = ModelsTable()
     policy: PolicyTable = PolicyTable()
     geometry: GeometryTable | None = None
+    lens: LensTable | None = None
+    stereo: StereoTable | None = None
+    colour: ColourTable | None = None
+    motion: MotionTable = MotionTable()
     arm: ArmSettings = ArmSettings()
 
     @field_validator("format_version")

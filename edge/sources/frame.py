@@ -13,6 +13,9 @@ class Frame:
     rgb: np.ndarray  # (height, width, 3) uint8, upright
     time_s: float  # of capture: `time.monotonic()` if live, else from the recording's start
     name: str
+    depth_mm: np.ndarray | None = None  # the same view, along the optical axis; 0 for no reading
+    right_rgb: np.ndarray | None = None  # of a stereo pair, taken at the same moment
+    arm_from_gripper: np.ndarray | None = None  # (4, 4) in mm, at capture, for a camera on the arm
 
     @property
     def size_px(self) -> tuple[int, int]:

@@ -30,6 +30,9 @@ def run(
     allow_motion: Annotated[
         bool, typer.Option("--allow-motion", help="Let a real arm move for a recorded source.")
     ] = False,
+    forget: Annotated[
+        bool, typer.Option("--forget", help="Try again the fruit that earlier runs tried.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Track fruit, decide on each, and send each pick to the arm once."""
@@ -46,7 +49,7 @@ def run(
         "policy.pick": pick or None,
         "arm.port": arm,
     }
-    summary = run_rig(load_rig(rig, options), allow_motion)
+    summary = run_rig(load_rig(rig, options), allow_motion, forget)
     lines = [
         f"Frames: {summary.frames}",
         f"Fruit:  {counts(summary.fruit)}",

@@ -1,0 +1,110 @@
+"""Fruit centres from depth readings, in spite of holes and of leaves in front.
+
+Each reading inside a fruit's outline votes for the depth of its centre. Nothing behind the fruit
+shows there, so the farthest well-supported depth is the fruit's. A ball is then fitted to the
+readings, which also corrects the box. Fruit that are no balls keep the vote.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ripeline.edge import boxes
+from ripeline.edge.geometry.lens import Lens
+from ripeline.edge.geometry.outlines import BOX_ERROR, Outlines
+from ripeline.edge.geometry.ranging import Located, at_depths
+
+# Depths in mm, NaN for none, at (N, M, 2) pixels whose (N, M, 3) rays are given too.
+DepthReader = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+_STEPS = (np.arange(22) + 0.5) / 11 - 1
+_GRID = np.stack(np.meshgrid(_STEPS, _STEPS), axis=-1).reshape(-1, 2)
+_DISC = _GRID[np.linalg.norm(_GRID, axis=1) < 0.95]
+_INNER = np.linalg.norm(_DISC, axis=1) < 0.75
+# Shares of the readings:
+_MIN_VOTES = 0.15
+_MIN_ON_BALL = 0.25
+# Shares of the radius:
+_VOTE_WIDTH = 0.4
+_VOTE_ERROR = 0.15
+_MAX_CORRECTION = 0.5
+_FIT_WIDTHS = (0.45, 0.35, 0.25, 0.2, 0.2, 0.2)
+_MAX_ROUGHNESS = 0.09
+# Of the depth. Readings share this much error, so no number of them removes it.
+_SENSOR_BIAS = 0.002
+
+
+def image_reader(depth_mm: np.ndarray, frame_px: tuple[int, int]) -> DepthReader:
+    """For a depth image that shows the frame's view, at any size, with 0 or NaN in its holes."""
+    size_px = np.array(depth_mm.shape[::-1])
+
+    def read(points_px: np.ndarray, _rays: np.ndarray) -> np.ndarray:
+        cells = np.clip((points_px * size_px / frame_px).astype(int), 0, size_px - 1)
+        depths_mm = depth_mm[cells[..., 1], cells[..., 0]].astype(float)
+        return np.where(np.isfinite(depths_mm) & (depths_mm > 0), depths_mm, np.nan)
+
+    return read
+
+
+def by_depth(outlines: Outlines, lens: Lens, read: DepthReader) -> Located:
+    centres_px, sides_px = boxes.centres(outlines.xyxy_px), boxes.sides(outlines.xyxy_px)
+    points_px = np.floor(centres_px[:, None] + _DISC * sides_px[:, None] / 2) + 0.5
+    rays = lens.rays(points_px)
+    points_mm = rays * read(points_px, rays)[..., None]
+    depths_mm = np.array(
+        [
+            _voted_depth_mm(points[_INNER], ray, radius)
+            for points, ray, radius in zip(points_mm, outlines.rays, outlines.radii, strict=True)
+        ]
+    )
+    located = at_depths(outlines, depths_mm, _VOTE_ERROR * outlines.radii * depths_mm)
+    for index in np.flatnonzero(depths_mm > 0):
+        radius_mm = located.diameters_mm[index] / 2
+        if ball := _fitted_ball(points_mm[index], located.centres_mm[index], radius_mm):
+            located.centres_mm[index], located.diameters_mm[index], located.errors_mm[index] = ball
+    return located
+
+
+def _voted_depth_mm(points_mm: np.ndarray, ray: np.ndarray, radius: float) -> float:
+    seen_mm = points_mm[np.isfinite(points_mm[:, 2])]
+    # The depth d at which a ball on this ray has the point on its front: |p - d ray| = d radius.
+    along, square = seen_mm @ ray, max(ray @ ray - radius**2, 1e-6)
+    root = np.sqrt(np.maximum(along**2 - square * (seen_mm**2).sum(axis=1), 0))
+    votes_mm = np.sort((along + root) / square)
+    starts = np.searchsorted(votes_mm, votes_mm * (1 - _VOTE_WIDTH * radius))
+    support = np.arange(1, len(votes_mm) + 1) - starts
+    strong = np.flatnonzero(support >= _MIN_VOTES * len(points_mm))
+    if not len(strong):
+        return np.nan
+    # The farthest strong window holds only the tail of its cluster, so step to the fullest near it.
+    last = strong[-1]
+    best = starts[last] + support[starts[last] : last + 1].argmax()
+    return float(np.median(votes_mm[starts[best] : best + 1]))
+
+
+def _fitted_ball(
+    points_mm: np.ndarray, guess_mm: np.ndarray, box_radius_mm: float
+) -> tuple[np.ndarray, float, float] | None:
+    """The centre, diameter and error of the ball on which the readings lie, if there is one."""
+    seen_mm = points_mm[np.isfinite(points_mm[:, 2])]
+    ball_mm = np.append(guess_mm, box_radius_mm)
+    for width in _FIT_WIDTHS:
+        offsets_mm = seen_mm - ball_mm[:3]
+        distances_mm = np.maximum(np.linalg.norm(offsets_mm, axis=1), 1e-6)
+        residuals_mm = distances_mm - ball_mm[3]
+        weights = np.maximum(1 - (residuals_mm / (width * box_radius_mm)) ** 2, 0) ** 2
+        if np.count_nonzero(weights) < _MIN_ON_BALL * len(points_mm):
+            return None
+        roughness_mm = np.sqrt(np.average(residuals_mm**2, weights=weights)) + 0.1
+        slopes = np.column_stack([offsets_mm / distances_mm[:, None], np.ones(len(seen_mm))])
+        weighted = slopes.T * weights / roughness_mm**2
+        # The box has a say in the radius, which a small patch of skin leaves open.
+        box_weight = 1 / (2 * BOX_ERROR * box_radius_mm) ** 2
+        information = weighted @ slopes + np.diag([1e-6, 1e-6, 1e-6, box_weight])
+        pull = weighted @ residuals_mm + (0, 0, 0, box_weight * (box_radius_mm - ball_mm[3]))
+        ball_mm += np.linalg.solve(information, pull)
+    moved_mm = np.linalg.norm(ball_mm - np.append(guess_mm, box_radius_mm))
+    if moved_mm > _MAX_CORRECTION * box_radius_mm or roughness_mm > _MAX_ROUGHNESS * box_radius_mm:
+        return None
+    fit_error_mm = np.sqrt(np.trace(np.linalg.inv(information)[:3, :3]))
+    return ball_mm[:3], 2 * ball_mm[3], float(np.hypot(fit_error_mm, _SENSOR_BIAS * ball_mm[2]))

@@ -1,0 +1,135 @@
+"""From boxes to positions in the arm's frame, by whichever means the rig has."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from ripeline.edge.errors import InputError
+from ripeline.edge.geometry import poses
+from ripeline.edge.geometry.depth import by_depth, image_reader
+from ripeline.edge.geometry.lens import Lens
+from ripeline.edge.geometry.outlines import Outlines, outlines_of
+from ripeline.edge.geometry.ranging import Located, by_size, on_plane
+from ripeline.edge.geometry.settings import GeometryTable, LensTable, StereoTable
+from ripeline.edge.geometry.stereo import StereoPair
+from ripeline.edge.sources.frame import Frame
+
+log = logging.getLogger(__name__)
+
+
+class Locator:
+    def __init__(
+        self,
+        geometry: GeometryTable,
+        lens: LensTable | None = None,
+        stereo: StereoTable | None = None,
+    ) -> None:
+        if lens is None and geometry.fov_deg is None:
+            raise InputError(
+                "The rig's geometry needs a lens. Give fov_deg under [geometry], or run "
+                "`ripeline calibrate camera`."
+            )
+        self._geometry, self._lens, self._stereo = geometry, lens, stereo
+        self._mount_from_camera = poses.mount_from_camera(geometry)
+        self._range_from: str | None = geometry.range_from
+        self._pairs: dict[tuple[int, ...], StereoPair] = {}
+
+    def lens_for(self, frame_px: tuple[int, int]) -> Lens:
+        if self._lens:
+            return Lens.from_table(self._lens, frame_px)
+        assert self._geometry.fov_deg
+        return Lens.from_fov(self._geometry.fov_deg, frame_px)
+
+    def fruit_px(self, frame_px: tuple[int, int]) -> tuple[float, float] | None:
+        """How large fruit are in such frames, if the rig knows their size and distance."""
+        fruit_mm, distance_mm = self._geometry.fruit_mm, self._geometry.distance_mm
+        if not (fruit_mm and distance_mm):
+            return None
+        px_per_mm = self.lens_for(frame_px).focal_px / distance_mm
+        return fruit_mm[0] * px_per_mm, fruit_mm[1] * px_per_mm
+
+    def needs_arm_at_rest(self, frame: Frame) -> bool:
+        """Whether this frame's pose is known only if the arm was between picks."""
+        return self._geometry.mount == "arm" and frame.arm_from_gripper is None
+
+    def locate(self, xyxy_px: np.ndarray, frame: Frame) -> Located:
+        lens = self.lens_for(frame.size_px)
+        arm_from_camera = self._arm_from_mount(frame) @ self._mount_from_camera
+        seen = self._in_camera(outlines_of(xyxy_px, lens), lens, frame, arm_from_camera)
+        return replace(
+            seen,
+            centres_mm=poses.transform(arm_from_camera, seen.centres_mm),
+            errors_mm=np.hypot(seen.errors_mm, self._geometry.error_mm),
+        )
+
+    def _arm_from_mount(self, frame: Frame) -> np.ndarray:
+        geometry = self._geometry
+        if geometry.mount == "fixed":
+            return np.eye(4)
+        if frame.arm_from_gripper is not None:
+            return frame.arm_from_gripper
+        if geometry.look_from_mm is None:
+            raise InputError(
+                "The camera is on the arm, and these frames carry no pose. Under [geometry], give "
+                "look_from_mm and look_from_rpy_deg: where the gripper rests between picks."
+            )
+        return poses.rpy_pose(geometry.look_from_mm, geometry.look_from_rpy_deg)
+
+    def _in_camera(
+        self, outlines: Outlines, lens: Lens, frame: Frame, arm_from_camera: np.ndarray
+    ) -> Located:
+        geometry = self._geometry
+        if self._range_from is None:
+            self._range_from = self._best_means(frame)
+            log.info("Distances to fruit come from: %s.", self._range_from)
+        if self._range_from == "plane":
+            return on_plane(outlines, *self._plane(arm_from_camera), geometry.plane_error_mm)
+        if self._range_from == "size":
+            assert geometry.fruit_mm
+            return by_size(outlines, geometry.fruit_mm)
+        if self._range_from == "stereo":
+            return self._by_stereo(outlines, lens, frame)
+        if frame.depth_mm is None:
+            raise InputError(
+                "The rig takes distances from depth, but this source has no depth image. Use a "
+                "depth camera, or set range_from under [geometry] to plane, size or stereo."
+            )
+        return by_depth(outlines, lens, image_reader(frame.depth_mm, frame.size_px))
+
+    def _best_means(self, frame: Frame) -> str:
+        geometry = self._geometry
+        if frame.depth_mm is not None:
+            return "depth"
+        if self._stereo:
+            return "stereo"
+        if geometry.distance_mm or geometry.plane_normal:
+            return "plane"
+        if geometry.fruit_mm:
+            return "size"
+        raise InputError(
+            "The rig does not say how far away fruit are. Under [geometry], give distance_mm or "
+            "fruit_mm; or use a depth camera, or run `ripeline calibrate stereo`."
+        )
+
+    def _plane(self, arm_from_camera: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        geometry = self._geometry
+        if geometry.plane_normal is None:
+            return np.array([0, 0, geometry.distance_mm]), np.array([0, 0, 1])
+        camera_from_arm = np.linalg.inv(arm_from_camera)
+        point_mm = poses.transform(camera_from_arm, np.array(geometry.plane_point_mm))
+        return point_mm, camera_from_arm[:3, :3] @ geometry.plane_normal
+
+    def _by_stereo(self, outlines: Outlines, lens: Lens, frame: Frame) -> Located:
+        if self._stereo is None:
+            raise InputError("The rig has no [stereo] table. Run `ripeline calibrate stereo`.")
+        if frame.right_rgb is None:
+            raise InputError(
+                "The rig takes distances from stereo, but this source gives one picture. Use a "
+                "camera that puts both side by side, or set range_from under [geometry]."
+            )
+        height, width = frame.right_rgb.shape[:2]
+        sizes_px = (*frame.size_px, width, height)
+        if sizes_px not in self._pairs:
+            self._pairs[sizes_px] = StereoPair(lens, self._stereo, (width, height))
+        return by_depth(outlines, lens, self._pairs[sizes_px].reader(frame.rgb, frame.right_rgb))

@@ -1,0 +1,45 @@
+"""Fruit centres from one picture: on a known plane, or from their known size."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ripeline.edge.geometry.outlines import BOX_ERROR, Outlines
+
+UNKNOWN_MM = 1e6
+
+
+@dataclass(frozen=True, eq=False)
+class Located:
+    centres_mm: np.ndarray  # (N, 3)
+    errors_mm: np.ndarray  # (N,): the expected miss, rms; UNKNOWN_MM where there is no range
+    diameters_mm: np.ndarray  # (N,)
+
+
+def at_depths(outlines: Outlines, depths_mm: np.ndarray, depth_errors_mm: np.ndarray) -> Located:
+    """Depths are of the centres, along the optical axis. NaN stands for none."""
+    known = (depths_mm > 0) & (depths_mm < UNKNOWN_MM)
+    depths_mm = np.where(known, depths_mm, 0)
+    diameters_mm = 2 * outlines.radii * depths_mm
+    along_mm = depth_errors_mm * np.linalg.norm(outlines.rays, axis=1)
+    errors_mm = np.hypot(along_mm, math.sqrt(2) * BOX_ERROR * diameters_mm)
+    centres_mm = outlines.rays * depths_mm[:, None]
+    return Located(centres_mm, np.where(known, errors_mm, UNKNOWN_MM), diameters_mm)
+
+
+def on_plane(
+    outlines: Outlines, point_mm: np.ndarray, normal: np.ndarray, error_mm: float
+) -> Located:
+    """The plane is in the camera's frame, and fruit centres lie within `error_mm` of it."""
+    normal = normal / np.linalg.norm(normal)
+    slopes = outlines.rays @ normal
+    slopes[np.abs(slopes) < 1e-6] = np.nan
+    return at_depths(outlines, point_mm @ normal / slopes, error_mm / np.abs(slopes))
+
+
+def by_size(outlines: Outlines, fruit_mm: tuple[float, float]) -> Located:
+    usual_mm = sum(fruit_mm) / 2
+    spread = (fruit_mm[1] - fruit_mm[0]) / math.sqrt(12) / usual_mm
+    depths_mm = usual_mm / 2 / outlines.radii
+    return at_depths(outlines, depths_mm, depths_mm * math.hypot(spread, BOX_ERROR))

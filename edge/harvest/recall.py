@@ -1,0 +1,65 @@
+"""Finding, in this run's frames, the fruit that earlier runs tried."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ripeline.edge.harvest.memory import Scene
+from ripeline.edge.tracking.features import Features, match_features
+from ripeline.edge.tracking.view import moved_boxes
+
+# Many scenes give many chances of a false match.
+_MIN_INLIERS = 16
+# A bare or blurred picture proves nothing, so at first the camera counts as not having moved.
+_FIRST_FRAMES = 5
+_NEIGHBOURS = 3
+_IN_TURN = 6
+
+
+class Recall:
+    def __init__(self, scenes: Sequence[Scene]) -> None:
+        self._scenes = scenes
+        self._frames = 0
+        self._place: int | None = None
+        self._in_sight: list[int] = []
+        self._last_seen = [0, len(scenes) - 1]
+        self._turn = 0
+
+    def tried_px(self, features: Features, place: int, unrelated: bool) -> np.ndarray:
+        """(N, 4): where in this frame those fruit were."""
+        self._frames += 1
+        starting = unrelated or self._frames <= _FIRST_FRAMES
+        found_px, in_sight = [np.zeros((0, 4))], []
+        for index in self._worth_searching(place, everything=unrelated or self._place is None):
+            scene = self._scenes[index]
+            match = match_features(scene.features, features)
+            if match and match.inliers >= _MIN_INLIERS:
+                in_sight.append(index)
+                found_px.append(moved_boxes(match.new_from_old, scene.tried_px))
+        if starting and not in_sight:
+            found_px += [scene.tried_px for scene in self._unprovable(features)]
+        if features.usable:
+            self._place, self._in_sight = place, in_sight
+            self._last_seen = in_sight or self._last_seen
+        return np.concatenate(found_px)
+
+    def _worth_searching(self, place: int, everything: bool) -> list[int]:
+        count = len(self._scenes)
+        if everything:
+            return list(range(count))
+        if place == self._place and self._frames > _FIRST_FRAMES:
+            return self._in_sight
+        # Scenes are in the order of the row, so the next to show is beside one that just did.
+        steps = range(-_NEIGHBOURS, _NEIGHBOURS + 1)
+        beside = {index + step for index in self._last_seen for step in steps}
+        self._turn += _IN_TURN
+        in_turn = {(self._turn + step) % count for step in range(_IN_TURN)}
+        return sorted(index for index in beside | in_turn if 0 <= index < count)
+
+    def _unprovable(self, features: Features) -> list[Scene]:
+        return [
+            scene
+            for scene in self._scenes
+            if scene.features.frame_px == features.frame_px
+            and not (scene.features.usable and (features.usable or scene is not self._scenes[-1]))
+        ]
