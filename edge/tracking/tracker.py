@@ -210,7 +210,7 @@ def _note_lookalikes(
         return
     distance_px = np.linalg.norm(boxes.centres(seen_px) - boxes.centres(missing_px), axis=1)
     near = distance_px < _MISTAKABLE_SIZES * (boxes.sizes(seen_px) + boxes.sizes(missing_px)) / 2
-    in_its_spot = boxes.share_of_smaller(seen_px, missing_px) > _DOUBLE_SHARE
+    in_its_spot = boxes.share_of_smaller(seen_px, missing_px) > _PART_SHARE
     for index in np.flatnonzero((is_new & (near | lost)) | in_its_spot):
         if fruit := seen[index]:
             fruit.may_be = list(dict.fromkeys(fruit.may_be + suspects))
