@@ -1,1 +1,1 @@
-"""From a trained model to one small file that is shown to decide as the original did."""
+"""Converting a trained model to one small, fast file, with proof that it decides as before."""

@@ -9,7 +9,7 @@ import sys
 
 import typer
 
-from ripeline.cli import arm, perceive, run
+from ripeline.cli import arm, convert, perceive, run, train
 
 app = typer.Typer(
     help="Fruit models on harvest robots and UAV images.",
@@ -18,10 +18,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(convert.convert)
 app.command()(perceive.inspect)
 app.command()(perceive.detect)
 app.command("eval")(perceive.evaluate)
 app.command()(run.run)
+app.add_typer(train.app, name="train")
 app.add_typer(arm.app, name="arm")
 
 

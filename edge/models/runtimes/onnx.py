@@ -1,6 +1,9 @@
 """ONNX files, on onnxruntime."""
 
+import platform
 from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,8 +23,8 @@ class Session:
         options.log_severity_level = 4  # failures arrive as exceptions
         # Threads that spin between runs would take cores from decoding and from other models.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        # Without this, int8 sums overflow on x86 processors that lack VNNI. Others ignore it.
-        options.add_session_config_entry("session.x64quantprecision", "1")
+        if _int8_sums_may_overflow():
+            options.add_session_config_entry("session.x64quantprecision", "1")
         self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
         self.inputs = [_tensor(node) for node in self._session.get_inputs()]
         self.outputs = [_tensor(node) for node in self._session.get_outputs()]
@@ -29,6 +32,15 @@ class Session:
 
     def run(self, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         return self._session.run(None, feeds)
+
+
+@cache
+def _int8_sums_may_overflow() -> bool:
+    """They do on x86 without VNNI. The cure halves the speed, so it is used only there."""
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return False
+    features = Path("/proc/cpuinfo")
+    return not (features.exists() and "vnni" in features.read_text())
 
 
 def _tensor(node: Any) -> Tensor:

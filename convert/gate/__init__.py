@@ -1,0 +1,1 @@
+"""Measuring candidates against the float model, and choosing one."""

@@ -1,0 +1,82 @@
+"""How a candidate's results differ from the float model's, and whether that is in budget."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ripeline.calibrate.datasets import Sample
+from ripeline.calibrate.risk import Witnesses
+from ripeline.convert.options import Budget
+
+# A fruit that the float model puts this near a threshold would flip with the camera's own noise.
+NEAR_LINE = 0.05
+_FEWEST_TO_JUDGE_A_CLASS = 3
+
+
+class Estimate(NamedTuple):
+    value: float
+    interval: tuple[float, float] | None  # 95%; None with too few clips or photos to say
+
+
+class Recall(NamedTuple):
+    count: int
+    original: float
+    candidate: float
+
+
+class Change(NamedTuple):
+    sample: Sample
+    xyxy_px: np.ndarray
+    original: str
+    candidate: str
+    is_near_line: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    metric: str
+    original: float
+    candidate: float
+    loss: Estimate
+    fruit: int
+    flipped: Estimate
+    flipped_near_line: float
+    score_shift: float  # the mean change, with its sign
+    score_error: float  # and without
+    recall: dict[str, Recall]
+    changes: list[Change]
+
+    def breaches(self, budget: Budget) -> list[str]:
+        """Judged on the estimates. A class may not halve, however rare it is."""
+        found = []
+        if self.loss.value > budget.loss + 1e-9:
+            found.append(f"{self.metric} falls by {100 * self.loss.value:.2f} points")
+        if self.flipped.value > budget.flipped + 1e-9:
+            found.append(f"{self.flipped.value:.1%} of decisions flip")
+        for name, (count, before, after) in self.recall.items():
+            if round(count * before) >= _FEWEST_TO_JUDGE_A_CLASS and after < before / 2:
+                found.append(f"recall of {name} falls from {before:.0%} to {after:.0%}")
+        return found
+
+    def is_conclusive(self, budget: Budget) -> bool:
+        """Whether the intervals are inside the budget too."""
+        limits = ((self.loss, budget.loss), (self.flipped, budget.flipped))
+        return all(found.interval and found.interval[1] <= limit for found, limit in limits)
+
+
+def share_of(flipped: np.ndarray, samples: Sequence[Sample]) -> Estimate:
+    interval = Witnesses(samples).bounds(flipped, np.ones(len(flipped), bool), tail=0.025)
+    return Estimate(float(flipped.mean()), interval)
+
+
+def recall_by_class(
+    classes: Sequence[str], truth: np.ndarray, before: np.ndarray, after: np.ndarray
+) -> dict[str, Recall]:
+    """`before` and `after` say which labelled fruit each model got right."""
+    members = {classes[index]: truth == index for index in np.unique(truth)}
+    return {
+        name: Recall(int(rows.sum()), float(before[rows].mean()), float(after[rows].mean()))
+        for name, rows in members.items()
+    }

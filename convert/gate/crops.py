@@ -1,0 +1,44 @@
+"""The crops that a classifier is shown, held in memory because every candidate sees them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ripeline.calibrate.datasets import Dataset, Sample
+from ripeline.calibrate.datasets.crops import model_class_ids
+from ripeline.edge.errors import InputError
+from ripeline.edge.models.card import Card
+from ripeline.edge.perception.classifier import crop_for
+
+_MAX_MEGAPIXELS = 150
+_MAX_PER_PHOTO = 40  # so that a few crowded photos do not make up the whole set
+
+
+@dataclass(frozen=True, eq=False)
+class Crops:
+    pictures: list[np.ndarray]
+    samples: list[Sample]
+    xyxy_px: np.ndarray
+    truth: np.ndarray  # numbered as the model numbers its classes; all -1 without labels
+
+
+def collect_crops(dataset: Dataset, card: Card, count: int) -> Crops:
+    """From the first photos. A photo without labels is taken to be one fruit's crop."""
+    count = min(count, _MAX_MEGAPIXELS * 10**6 // (card.input.width_px * card.input.height_px))
+    class_ids = model_class_ids(dataset, card.classes) if dataset.kind != "photos" else None
+    rows = []
+    for sample, rgb in dataset.photos():
+        if class_ids is None:
+            fruit = [(np.array([0, 0, *sample.size_px], np.float32), -1)]
+        else:
+            labels = zip(sample.xyxy_px, class_ids[sample.class_id], strict=True)
+            fruit = [(box, truth) for box, truth in labels if truth >= 0][:_MAX_PER_PHOTO]
+        rows += [
+            (crop_for(rgb, box, card.input).copy(), sample, box, truth) for box, truth in fruit
+        ]
+        if len(rows) >= count:
+            break
+    if not rows:
+        raise InputError(f"No readable photo of {dataset.path} has a fruit of the model's classes.")
+    pictures, samples, xyxy_px, truth = zip(*rows[:count], strict=True)
+    return Crops(list(pictures), list(samples), np.array(xyxy_px), np.array(truth))

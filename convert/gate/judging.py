@@ -1,0 +1,103 @@
+"""Candidates, and the judge that measures, times and chooses among them."""
+
+import logging
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ripeline.convert.gate.comparison import Comparison
+from ripeline.convert.gate.trial import Trial
+from ripeline.convert.options import Budget
+from ripeline.convert.targets import Target, can_be_timed_here
+from ripeline.edge.errors import InputError
+from ripeline.edge.models.card import Card
+from ripeline.edge.models.model import Model, Network
+
+log = logging.getLogger(__name__)
+
+_ROUNDS, _LEAST_TIMING_S = 5, 1.0
+_AS_FAST = 1.08  # within this of the fastest, a timing is a tie
+_AS_SMALL = 1.3
+
+
+@dataclass(eq=False)
+class Candidate:
+    name: str
+    suffix: str
+    content: bytes
+    card: Card
+    int8_share: float = 0
+    float_layers: list[str] = field(default_factory=list)  # of one that is partly int8
+    milliseconds: float | None = None
+    comparison: Comparison | None = None
+    breaches: list[str] | None = None  # None until it is judged
+
+    def model(self, threads: int | None = None) -> Model:
+        return Model(Network(Path(self.name).name + self.suffix, self.content, threads), self.card)
+
+
+class Judge:
+    def __init__(self, trial: Trial, original: Candidate, budget: Budget, target: Target) -> None:
+        self.trial, self.original, self.budget = trial, original, budget
+        self.times_count = can_be_timed_here(target)
+        self.candidates: list[Candidate] = []
+
+    def enter(self, candidate: Candidate) -> Candidate:
+        self.candidates.append(candidate)
+        return candidate
+
+    def passes(self, candidate: Candidate) -> bool:
+        if candidate.breaches is None:
+            try:
+                candidate.comparison = found = self.trial.compare(candidate.model())
+            except InputError as error:  # it does not load or run, or gives NaN
+                candidate.breaches = [str(error)]
+                log.info("%s: %s", candidate.name, error)
+                return False
+            candidate.breaches = found.breaches(self.budget)
+            log.info(
+                "%s: %s %+.2f points, %.1f%% flipped%s.",
+                candidate.name,
+                found.metric,
+                -100 * found.loss.value,
+                100 * found.flipped.value,
+                ": over budget" if candidate.breaches else "",
+            )
+        return not candidate.breaches
+
+    def time(self, candidates: list[Candidate]) -> None:
+        """One core's time, in turns and at its best, so that other programs hardly matter."""
+        jobs = {}
+        for candidate in candidates:
+            if candidate.comparison or not candidate.breaches:
+                jobs[candidate] = self.trial.typical_work(candidate.model(threads=1))
+                candidate.milliseconds = None
+        rounds, end_s = 0, time.monotonic() + _LEAST_TIMING_S
+        while (rounds := rounds + 1) <= _ROUNDS or time.monotonic() < end_s:
+            for candidate, job in jobs.items():
+                start_s = time.thread_time()
+                job()
+                spent = max(1000 * (time.thread_time() - start_s), 1e-3)
+                candidate.milliseconds = min(spent, candidate.milliseconds or spent)
+
+    def choose(self, eligible: list[Candidate]) -> Candidate | None:
+        """The fastest inside the budget. Of those as fast: the small ones, then the truest."""
+        self.time([self.original, *self.candidates])
+        left = [candidate for candidate in eligible if not candidate.breaches]
+        while left:
+            fastest = min(map(self._cost, left))
+            tied = [each for each in left if self._cost(each) <= _AS_FAST * fastest]
+            smallest = min(len(each.content) for each in tied)
+            tied = [each for each in tied if len(each.content) <= _AS_SMALL * smallest]
+            if all([self.passes(each) for each in tied]):  # noqa: C419 (each must be judged)
+                return min(
+                    tied, key=lambda each: each.comparison.score_error if each.comparison else 0
+                )
+            left = [candidate for candidate in left if not candidate.breaches]
+        return None
+
+    def _cost(self, candidate: Candidate) -> float:
+        """For another board, this machine's times say nothing; int8 is taken to halve the work."""
+        if self.times_count and candidate.milliseconds:
+            return candidate.milliseconds
+        return 1 - candidate.int8_share / 2

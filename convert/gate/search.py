@@ -1,0 +1,135 @@
+"""From the original to the candidates, by whichever route its graph and the format allow."""
+
+import logging
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ripeline.calibrate.datasets import Dataset
+from ripeline.convert.gate.judging import Candidate, Judge
+from ripeline.convert.gate.repair import Repair
+from ripeline.convert.gate.shaping import shaped_workshop
+from ripeline.convert.importing.original import Original
+from ripeline.convert.isolation import call_isolated
+from ripeline.convert.options import Options
+from ripeline.convert.quantize.native import quantize_in_place
+from ripeline.convert.quantize.plan import Plan
+from ripeline.convert.targets import Target
+from ripeline.convert.writers import Unsupported
+from ripeline.edge.errors import InputError, JobError
+from ripeline.edge.models.model import Model
+
+log = logging.getLogger(__name__)
+
+_ADVISED_PICTURES = 32
+
+
+@dataclass
+class Search:
+    original: Original
+    judge: Judge
+    pool: Dataset
+    options: Options
+    target: Target
+    notes: list[str] = field(default_factory=list)
+    calibration_pictures: int = 0
+
+    def run(self) -> Candidate:
+        """The candidate to write. Raises if there is none."""
+        wanted = self._wanted_precision()
+        if self.original.file.is_quantized:
+            self._keep_quantized(wanted)
+        else:
+            try:
+                self._from_the_graph(wanted)
+            except Unsupported as error:
+                self._in_its_own_format(wanted, str(error))
+        candidates = self.judge.candidates
+        eligible = [each for each in candidates if each.card.precision.startswith(wanted or "")]
+        if chosen := self.judge.choose(eligible):
+            return chosen
+        raise JobError(self._failure(wanted, eligible or candidates))
+
+    def _wanted_precision(self) -> str | None:
+        if self.target.all_integer and self.options.precision not in (None, "int8"):
+            raise InputError(
+                f"The target {self.target.name} runs only int8. Leave out --precision."
+            )
+        return "int8" if self.target.all_integer else self.options.precision
+
+    def _from_the_graph(self, wanted: str | None) -> None:
+        workshop, fp32 = shaped_workshop(
+            self.original, self.judge, self.target, self.options, self.notes
+        )
+        self.judge.enter(fp32)
+        if wanted == "fp16" or (wanted is None and self.target.prefers_half):
+            self.judge.enter(workshop.build("fp16", Plan(workshop.graph, is_half=True)))
+        elif wanted != "fp32":
+            pictures = self._pictures(fp32.model())
+            Repair(workshop, self.judge, fp32, pictures).search(must_be_int8=wanted == "int8")
+
+    def _pictures(self, model: Model) -> list[np.ndarray]:
+        pictures, missing = self.judge.trial.calibration_pictures(self.pool, model)
+        self.calibration_pictures = len(pictures)
+        log.info("Calibrating on %d pictures.", len(pictures))
+        if len(pictures) < _ADVISED_PICTURES and len(self.pool.samples) < _ADVISED_PICTURES:
+            self.notes.append(
+                f"Only {len(self.pool.samples)} photos were left to calibrate on, which may be too "
+                f"few to cover the field's light."
+            )
+        if missing:
+            more = f" and {len(missing) - 8} more" if len(missing) > 8 else ""
+            self.notes.append(f"No calibration picture shows: {', '.join(missing[:8])}{more}.")
+        return pictures
+
+    def _keep_quantized(self, wanted: str | None) -> None:
+        """Rounding it again could only make it worse."""
+        if wanted not in (None, "int8"):
+            raise InputError(f"{self.options.model} is already int8. Convert its float original.")
+        self.notes.append("The file was already quantized, so its numbers are kept as they are.")
+        as_it_is = replace(self.judge.original, name="as it is", int8_share=1)
+        if self.original.suffix != self.options.suffix:
+            try:
+                if self.original.suffix == ".onnx":
+                    raise Unsupported("its QuantizeLinear operators cannot be carried over")
+                as_it_is = replace(as_it_is, suffix=".onnx", content=self.original.as_onnx())
+            except Unsupported as error:
+                raise self._other_format_works(str(error)) from error
+        self.judge.enter(as_it_is)
+
+    def _in_its_own_format(self, wanted: str | None, reason: str) -> None:
+        """For a graph that cannot be rewritten, such as one with TFLite's detection op."""
+        if self.original.suffix != self.options.suffix:
+            raise self._other_format_works(reason)
+        if self.target.all_integer:
+            raise JobError(f"{self.options.model} cannot run on {self.target.name}: {reason}.")
+        self.notes.append(f"The graph could not be rewritten, so no repairs were tried: {reason}.")
+        self.judge.candidates.clear()
+        fp32 = self.judge.enter(replace(self.judge.original, name="fp32"))
+        if self.options.suffix == ".tflite" and wanted in (None, "int8"):
+            model = fp32.model()
+            feeds = [model.feeds(picture) for picture in self._pictures(model)]
+            content = call_isolated(
+                "The quantizer", quantize_in_place, fp32.content, feeds, quiet=True
+            )
+            card = fp32.card.model_copy(update={"precision": "int8"})
+            self.judge.enter(Candidate("plain int8", ".tflite", content, card, int8_share=1))
+
+    def _other_format_works(self, reason: str) -> JobError:
+        works = self.options.out.with_suffix(self.original.suffix)
+        return JobError(
+            f"{self.options.model} cannot be written as {self.options.suffix}: {reason}. "
+            f"{'ONNX' if self.original.suffix == '.onnx' else 'TFLite'} works: give --out {works}."
+        )
+
+    def _failure(self, wanted: str | None, candidates: list[Candidate]) -> str:
+        budget = self.options.budget
+        lines = [
+            f"No {wanted or 'converted'} file stays inside the budget of {100 * budget.loss:g} "
+            f"points and {100 * budget.flipped:g}% of decisions, so nothing was written."
+        ]
+        for each in candidates:
+            if each.breaches:
+                lines.append(f"  {each.name}: {'; '.join(each.breaches)}")
+        freer = "Leave out --precision, or widen" if self.options.precision else "Widen"
+        return "\n".join([*lines, *self.notes, f"{freer} --max-loss and --max-flipped."])

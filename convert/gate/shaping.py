@@ -1,0 +1,87 @@
+"""Giving the float graph its fastest shape. Each step is kept only if results stay the same."""
+
+import logging
+
+import numpy as np
+
+from ripeline.convert.gate.judging import Candidate, Judge
+from ripeline.convert.gate.workshop import Workshop
+from ripeline.convert.graph.any_size import freed_of_size, size_step_px
+from ripeline.convert.graph.graph import Graph
+from ripeline.convert.graph.loading import feeds_for, load_graph
+from ripeline.convert.graph.protos import probe
+from ripeline.convert.graph.yolo_head import cut_yolo_head
+from ripeline.convert.importing.original import Original
+from ripeline.convert.options import Budget, Options
+from ripeline.convert.quantize.plan import Plan
+from ripeline.convert.targets import Target
+from ripeline.convert.writers import Unsupported
+from ripeline.edge.models.card import Card
+from ripeline.edge.models.pixels import fitted
+from ripeline.edge.sources.photos import read_photo
+
+log = logging.getLogger(__name__)
+
+# Larger tiles see fewer pixels twice, but attention's cost grows with the square of their area.
+_LARGEST_TILE_PX = 1024
+
+
+def shaped_workshop(
+    original: Original, judge: Judge, target: Target, options: Options, notes: list[str]
+) -> tuple[Workshop, Candidate]:
+    """The workshop, and its float candidate, which is known to match the original."""
+    card = judge.original.card
+    rgb = fitted(read_photo(judge.trial.samples[0].path), card.input)
+    onnx = original.as_onnx()
+    try:
+        graph, own_card = load_graph(onnx, card, rgb)
+    except Exception as error:  # onnx's and onnxruntime's errors share no base class
+        raise Unsupported(f"its graph could not be read ({error})") from error
+    graph, own_card = cut_yolo_head(graph, own_card, feeds_for(graph, own_card.input, rgb))
+
+    if card.task == "detect" and not (options.fixed_size or target.fixed_size):
+        if free := _of_any_size(graph, own_card, card, target, options.suffix):
+            workshop, fp32 = free
+            # Other tiles show the network other surroundings. That may use half of the budget.
+            half = Budget(options.budget.loss / 2, options.budget.flipped / 2)
+            if judge.passes(fp32) and fp32.comparison and not fp32.comparison.breaches(half):
+                return workshop, fp32
+            log.info("Tiles that fit the frame change too much, so the input size stays fixed.")
+        elif card.input.size_step_px:
+            notes.append("The original takes any input size, but this file takes only one.")
+
+    workshop = Workshop(graph, own_card, target, options.suffix)
+    fp32 = workshop.build("fp32", Plan(graph))
+    if not judge.passes(fp32):
+        raise Unsupported(f"even in float, {'; '.join(fp32.breaches or ())}")
+    return workshop, fp32
+
+
+def _of_any_size(
+    graph: Graph, card: Card, original_card: Card, target: Target, suffix: str
+) -> tuple[Workshop, Candidate] | None:
+    spec = card.input
+    step_px = original_card.input.size_step_px or size_step_px(graph)
+    # Only a head whose outputs are maps holds no size of its own.
+    if not step_px or not (original_card.input.size_step_px or card.head.decoder.endswith("-maps")):
+        return None
+    update = {"size_step_px": step_px}
+    if card.scale and card.scale.relative_to == "pixels" and not original_card.input.size_step_px:
+        largest_px = _LARGEST_TILE_PX // step_px * step_px
+        update["width_px"], update["height_px"] = (max(n, largest_px) for n in spec.size_px)
+    card = card.model_copy(update={"input": spec.model_copy(update=update)})
+    noise = np.random.default_rng(0).integers(0, 256, (3 * step_px, 5 * step_px, 3), np.uint8)
+    try:
+        workshop = Workshop(freed_of_size(graph), card, target, suffix)
+        fp32 = workshop.build("fp32", Plan(workshop.graph))
+        wanted = probe(workshop.graph, graph.outputs)(feeds_for(graph, spec, noise))
+        (found,) = fp32.model().map(lambda infer, rgb: infer(rgb), [noise])
+    except Exception:  # whichever runtime finds a size that is still held, the answer is no
+        return None
+    for name, output in zip(graph.outputs, found, strict=True):
+        follows_input = (
+            output.size * np.prod(spec.size_px) == np.prod(graph.shape(name)) * noise.size / 3
+        )
+        if not follows_input or not np.allclose(output, wanted[name], rtol=1e-2, atol=1e-2):
+            return None
+    return workshop, fp32

@@ -1,0 +1,108 @@
+"""From an ONNX file to a tidy graph of one fixed size that takes plain pixels."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from ripeline.convert.graph.graph import PIXELS, Feeds, Graph, Node
+from ripeline.convert.graph.pixel_scaling import fold_pixel_scaling
+from ripeline.convert.graph.protos import from_proto, note_shapes, quiet_options, to_proto
+from ripeline.convert.graph.tidying import tidy
+from ripeline.edge.models.card import Card, InputSpec
+from ripeline.edge.models.pixels import Feeder, other_input
+from ripeline.edge.models.runtimes import Tensor
+
+# From 14 there is HardSwish; up to 19 the oldest supported onnxruntime has every kernel.
+_OPSETS = range(14, 20)
+_USUAL_OPSET = 17
+
+
+def load_graph(content: bytes, card: Card, rgb: np.ndarray) -> tuple[Graph, Card]:
+    """The graph and its own card. `rgb` is a typical picture of the card's input size."""
+    graph = from_proto(_in_usual_opset(onnx.load_from_string(content)))
+    graph.outputs = list(card.head.outputs or graph.outputs)
+    _take_pixels(graph, card.input, rgb)
+    graph = _simplified(graph)
+    plain = {"name": PIXELS, "layout": "nhwc", "mean": (0, 0, 0), "std": (1, 1, 1)}
+    card = card.model_copy(
+        update={
+            "input": card.input.model_copy(update=plain | {"size_step_px": None}),
+            "head": card.head.model_copy(update={"outputs": ()}),
+        }
+    )
+    note_shapes(graph, feeds_for(graph, card.input, rgb))
+    tidy(graph)
+    fold_pixel_scaling(graph)
+    graph.prune()
+    return graph, card
+
+
+def feeds_for(graph: Graph, spec: InputSpec, rgb: np.ndarray) -> Feeds:
+    return {
+        tensor.name: Feeder(spec, tensor)(rgb)
+        if tensor.name == PIXELS
+        else other_input(spec.others[tensor.name], tensor, rgb)
+        for tensor in graph.inputs
+    }
+
+
+def _in_usual_opset(model: onnx.ModelProto) -> onnx.ModelProto:
+    version = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+    if version in _OPSETS:
+        return model
+    try:
+        return onnx.version_converter.convert_version(model, _USUAL_OPSET)
+    except (RuntimeError, onnx.version_converter.ConvertError):
+        if version < _OPSETS[0]:
+            raise
+        return model  # it uses an operator that only newer opsets have
+
+
+def _take_pixels(graph: Graph, spec: InputSpec, rgb: np.ndarray) -> None:
+    """Do in the graph what the card asks of the runtime, so that the weights can absorb it."""
+    image = next(tensor for tensor in graph.inputs if tensor.name == (spec.name or tensor.name))
+    others = [
+        replace(tensor, shape=other_input(spec.others[tensor.name], tensor, rgb).shape)
+        for tensor in graph.inputs
+        if tensor is not image
+    ]
+    channels = 1 if spec.channels == "grey" else 3
+    shape = (1, spec.height_px, spec.width_px, channels)
+    graph.inputs = [Tensor(PIXELS, shape, np.dtype("f4")), *others]
+    steps = [
+        Node("Sub", [graph.add_constant(spec.mean[:channels])], []),
+        Node("Div", [graph.add_constant(spec.std[:channels])], []),
+    ]
+    if spec.layout == "nchw":
+        steps.append(Node("Transpose", [], [], {"perm": [0, 3, 1, 2]}))
+    if len(image.shape) == 3:
+        steps.append(Node("Squeeze", [graph.add_constant([0], "i8")], []))
+    steps.append(Node("Cast", [], [], {"to": onnx.helper.np_dtype_to_tensor_dtype(image.dtype)}))
+    fed = PIXELS
+    for step in steps:
+        step.inputs.insert(0, fed)
+        step.outputs.append(fed := graph.new_name())
+    if image.name == PIXELS:
+        for node in graph.nodes:
+            node.inputs = [fed if name == PIXELS else name for name in node.inputs]
+    else:
+        steps[-1].outputs = [image.name]
+    graph.nodes[:0] = steps
+
+
+def _simplified(graph: Graph) -> Graph:
+    """onnxruntime's portable passes: they fold constants, batch norms, pads and transposes."""
+    graph.prune()
+    with tempfile.TemporaryDirectory() as folder:
+        options = quiet_options()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(Path(folder, "simplified.onnx"))
+        # Folds the DequantizeLinear of weights that were stored in 8 bits.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        content = to_proto(graph).SerializeToString()
+        onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        return from_proto(onnx.load(options.optimized_model_filepath))

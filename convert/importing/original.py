@@ -1,0 +1,146 @@
+"""Opening the user's model as a network that runs, whichever kind of file it is."""
+
+import logging
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ripeline.convert.importing import tensorflow_files
+from ripeline.convert.importing.tensorflow_files import Exported
+from ripeline.convert.isolation import call_isolated
+from ripeline.convert.writers import Unsupported
+from ripeline.edge.errors import InputError, require_extra
+from ripeline.edge.models.card import Card
+from ripeline.edge.models.card_store import stored_card, zipped_texts
+from ripeline.edge.models.loading import MAX_MODEL_MB, read_model
+from ripeline.edge.models.model import Network
+from ripeline.edge.models.reading import ForeignFile
+
+log = logging.getLogger(__name__)
+
+TENSORFLOW_MODULES = ("tensorflow", "keras", "tf_keras", "tf2onnx")
+_KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
+_TEACHABLE_MACHINE_FILES = ("keras_model.h5", "model_unquant.tflite", "model.tflite")
+
+
+@dataclass(frozen=True, eq=False)
+class Original:
+    """A Keras model or SavedModel runs as the float TFLite file that TensorFlow makes of it."""
+
+    file: ForeignFile
+    network: Network
+    card: Card | None  # if the file has one
+    scales_its_pixels: bool = False
+    _onnx: bytes | str | None = None
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.network.name).suffix.lower()
+
+    def as_onnx(self) -> bytes:
+        if self.suffix == ".onnx":
+            return self.network.content
+        onnx = self._onnx
+        if onnx is None:
+            require_extra("convert", *TENSORFLOW_MODULES)
+            log.info("Reading the TFLite graph.")
+            read = tensorflow_files.tflite_to_onnx
+            onnx = call_isolated("tf2onnx", read, self.network.content, quiet=True)
+        if isinstance(onnx, str):
+            raise Unsupported(onnx)
+        return onnx
+
+
+@contextmanager
+def opened_original(path: Path, trust_code: bool) -> Iterator[Original]:
+    if path.suffix.lower() != ".zip":
+        yield _open(path, path, trust_code)
+        return
+    with TemporaryDirectory() as folder:
+        yield _open(_unpacked(path, Path(folder)), path, trust_code)
+
+
+def _open(path: Path, shown_as: Path, trust_code: bool) -> Original:
+    path = path.parent if path.name == "saved_model.pb" else path
+    if path.is_dir():
+        if not (path / "saved_model.pb").is_file():
+            raise InputError(
+                f"{shown_as} is a folder, but no SavedModel: it has no saved_model.pb."
+            )
+        return _exported(path, {}, tensorflow_files.export_saved_model, path, trust_code)
+    content = read_model(path)
+    if path.suffix.lower() in _KERAS_SUFFIXES:
+        export = tensorflow_files.export_keras
+        return _exported(path, zipped_texts(content), export, path, shown_as, trust_code)
+    if path.suffix.lower() not in (".onnx", ".tflite"):
+        raise InputError(
+            f"{shown_as} is not a kind of model that can be converted. Give an .onnx, .tflite, "
+            f".keras or .h5 file, a SavedModel folder, or a zip from Teachable Machine."
+        )
+    if path.suffix.lower() == ".onnx":
+        content = _with_its_weights(path, content)
+    network = Network(str(path), content)
+    card = stored_card(path, network.whole.metadata)
+    return Original(ForeignFile(path, network.whole, content), network, card)
+
+
+def _exported(
+    path: Path, texts: dict[str, str], export: Callable[..., Exported], *arguments: object
+) -> Original:
+    require_extra("convert", *TENSORFLOW_MODULES)
+    card = stored_card(path, texts)
+    log.info("Reading %s with TensorFlow.", path.name)
+    exported = call_isolated("TensorFlow's converter", export, *arguments, quiet=True)
+    network = Network(f"{path}.tflite", exported.tflite)
+    if card:
+        names = card.head.outputs or exported.output_names
+        outputs = tuple(exported.output_names.get(name, name) for name in names)
+        card = card.model_copy(
+            update={
+                "input": card.input.model_copy(update={"name": ""}),
+                "head": card.head.model_copy(update={"outputs": outputs}),
+            }
+        )
+    file = ForeignFile(path, network.whole, exported.tflite)
+    return Original(file, network, card, exported.scales_its_pixels, exported.onnx)
+
+
+def _with_its_weights(path: Path, content: bytes) -> bytes:
+    """PyTorch's exporter leaves the weights in a second file."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        model = onnx.load_from_string(content)
+    except DecodeError:
+        return content  # the runtime's refusal names the cause
+    if not any(map(onnx.external_data_helper.uses_external_data, model.graph.initializer)):
+        return content
+    try:
+        onnx.load_external_data_for_model(model, str(path.parent))
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        raise InputError(f"{path} keeps its weights in a file beside it: {error}") from error
+    return model.SerializeToString()
+
+
+def _unpacked(path: Path, folder: Path) -> Path:
+    """The model in a Teachable Machine download, with its labels beside it."""
+    read_model(path)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {Path(member.filename).name: member for member in archive.infolist()}
+            model = next((name for name in _TEACHABLE_MACHINE_FILES if name in members), None)
+            if model is None:
+                raise InputError(
+                    f"{path} has no {' or '.join(_TEACHABLE_MACHINE_FILES)}. Unpack it."
+                )
+            for name in {model, "labels.txt"} & set(members):
+                if members[name].file_size > MAX_MODEL_MB * 2**20:
+                    raise InputError(f"{name} in {path} is over the limit of {MAX_MODEL_MB} MB.")
+                (folder / name).write_bytes(archive.read(members[name]))
+    except zipfile.BadZipFile as error:
+        raise InputError(f"{path} is cut off or damaged. Download it again.") from error
+    return folder / model

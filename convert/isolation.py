@@ -1,0 +1,91 @@
+"""Calling a function in a process of its own, because converters and runtimes can abort."""
+
+import logging
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ripeline.edge.errors import InputError, JobError
+
+Result = TypeVar("Result")
+
+_LAST_WORDS = 600
+_PATIENCE_S = 3
+
+
+def call_isolated(
+    what: str, function: Callable[..., Result], *arguments: Any, quiet: bool = False
+) -> Result:
+    """`what` names the job in messages. If `quiet`, its output shows only when it crashes."""
+    with tempfile.TemporaryDirectory(prefix="ripeline-") as name:
+        folder = Path(name)
+        level = logging.getLogger("ripeline").getEffectiveLevel()
+        (folder / "call").write_bytes(pickle.dumps((function, arguments, level)))
+        with (folder / "log").open("wb") if quiet else nullcontext(sys.__stderr__) as log:
+            # Started in its folder, so that no file of the user's shadows a module.
+            child = subprocess.Popen(
+                [sys.executable, "-m", __name__, Path.cwd()],
+                cwd=folder,
+                env=os.environ | {"TMPDIR": name},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+            status = _wait_for(child)
+        if not (folder / "result").exists():
+            said = (folder / "log").read_text(errors="replace")[-_LAST_WORDS:] if quiet else ""
+            raise JobError(f"{what} {_fate(status)}. Nothing was written. {said}".strip())
+        result = pickle.loads((folder / "result").read_bytes())
+    if isinstance(result, InputError | JobError):
+        raise result
+    return result
+
+
+def _wait_for(child: subprocess.Popen) -> int:
+    try:
+        return child.wait()
+    finally:
+        child.terminate()  # lets it end its own child
+        try:
+            child.wait(_PATIENCE_S)
+        except subprocess.TimeoutExpired:
+            child.kill()
+
+
+def _fate(status: int) -> str:
+    if status >= 0:
+        return f"crashed with exit status {status}"
+    if -status == signal.SIGKILL:
+        return "was killed, most likely for lack of memory"
+    return f"crashed ({signal.strsignal(-status)})"
+
+
+def _serve() -> None:
+    folder = Path.cwd()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    function, arguments, level = pickle.loads((folder / "call").read_bytes())
+    log = logging.getLogger("ripeline")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(level)
+    log.propagate = False
+    os.chdir(sys.argv[1])
+    try:
+        result = function(*arguments)
+    except (InputError, JobError) as error:
+        result = error
+    (folder / "draft").write_bytes(pickle.dumps(result))
+    (folder / "draft").replace(folder / "result")
+
+
+if __name__ == "__main__":
+    try:
+        _serve()
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,65 @@
+"""One conversion, from the user's file and photos to a model file and its report."""
+
+import hashlib
+import logging
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from ripeline.calibrate.datasets import load_dataset
+from ripeline.calibrate.sampling import split_for_checking
+from ripeline.convert.gate.classifier_trial import ClassifierTrial
+from ripeline.convert.gate.detector_trial import DetectorTrial
+from ripeline.convert.gate.judging import Candidate, Judge
+from ripeline.convert.gate.search import Search
+from ripeline.convert.gate.trial import Trial
+from ripeline.convert.importing.describing import describe
+from ripeline.convert.importing.original import opened_original
+from ripeline.convert.importing.scale import with_scale
+from ripeline.convert.options import Options
+from ripeline.convert.report import render_report
+from ripeline.convert.summary import measured, summary
+from ripeline.convert.targets import target_named
+from ripeline.edge.models.card_store import embed_card
+from ripeline.edge.models.model import Model
+
+log = logging.getLogger(__name__)
+
+
+def make_files(options: Options) -> tuple[bytes, str, dict[str, Any]]:
+    """The model file, the report and the summary. Nothing is written."""
+    target = target_named(options.target, options.suffix)
+    dataset = load_dataset(options.data)
+    pool, check = split_for_checking(dataset)
+    choosable = dataset.with_samples(check.samples + pool.samples)
+    with opened_original(options.model, options.trust_code) as original:
+        described = describe(original, choosable, options)
+    card, scales_tried = described.card, {}
+    if card.task == "detect" and card.scale is None:
+        card, scales_tried = with_scale(Model(original.network, card), choosable)
+
+    # Thresholds that a card has were set by its maker, perhaps for a stated risk.
+    sets_thresholds = original.card is None or "thresholds" not in original.card.model_fields_set
+    kind = DetectorTrial if card.task == "detect" else ClassifierTrial
+    trial: Trial = kind(Model(original.network, card), check, sets_thresholds)
+    reference = Candidate("the original", original.suffix, original.network.content, trial.card)
+    judge = Judge(trial, reference, options.budget, target)
+    search = Search(original, judge, pool, options, target)
+    chosen = search.run()
+
+    provenance = chosen.card.provenance | {
+        "converted_from": options.model.name,
+        "float_sha256": hashlib.sha256(reference.content).hexdigest(),
+        "data": options.data.resolve().name,
+        "target": target.name,
+    }
+    facts = chosen.card.measured | {"conversion": measured(search, chosen)}
+    chosen.card = chosen.card.model_copy(update={"provenance": provenance, "measured": facts})
+    with tempfile.TemporaryDirectory() as folder:
+        draft = Path(folder, f"model{options.suffix}")
+        draft.write_bytes(chosen.content)
+        embed_card(draft, chosen.card)
+        chosen.content = draft.read_bytes()
+    result = summary(search, chosen) | {"skipped": dataset.skipped}
+    page = render_report(search, chosen, result, described.tried, scales_tried)
+    return chosen.content, page, result

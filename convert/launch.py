@@ -1,0 +1,43 @@
+"""Running a conversion in a child process, so that a crash leaves a message and no file."""
+
+from typing import Any
+
+from ripeline.convert.isolation import call_isolated
+from ripeline.convert.options import Options
+from ripeline.convert.targets import SUFFIXES, target_named
+from ripeline.edge.errors import InputError, require_extra
+from ripeline.edge.files import check_output, written_whole
+from ripeline.edge.models.reading import SCALINGS
+
+_MODULES = ("onnx", "faster_coco_eval")
+_ROUTE_MODULES = ("tensorflow", "keras", "tf_keras", "tf2onnx", "ai_edge_quantizer")
+
+
+def convert(options: Options) -> dict[str, Any]:
+    """Write `options.out` and its report, and return the summary."""
+    if options.suffix not in SUFFIXES:
+        raise InputError(f"--out is {options.out}. It must end with {' or '.join(SUFFIXES)}.")
+    if options.pixels not in (None, *SCALINGS):
+        raise InputError(f"--pixels is {options.pixels!r}. Give one of: {', '.join(SCALINGS)}.")
+    if not options.model.exists():
+        raise InputError(f"There is no model at {options.model}.")
+    target_named(options.target, options.suffix)
+    for output in (options.out, options.report):
+        check_output(output, (options.model, options.data))
+    require_extra("convert", *_MODULES)
+    model, page, summary = call_isolated("The conversion", _make_files, options)
+    with written_whole(options.out) as model_draft, written_whole(options.report) as page_draft:
+        model_draft.write_bytes(model)
+        page_draft.write_text(page, "utf-8", "replace")
+    return summary
+
+
+def prepare() -> None:
+    """No route needs more than the `convert` extra, so this only checks that it is all there."""
+    require_extra("convert", *_MODULES, *_ROUTE_MODULES)
+
+
+def _make_files(options: Options) -> tuple[bytes, str, dict[str, Any]]:
+    from ripeline.convert.job import make_files  # slow to import, and only the child needs it
+
+    return make_files(options)

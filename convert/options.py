@@ -1,0 +1,40 @@
+"""What the user asks of a conversion."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ripeline.edge.models.reading import Channels, Resize
+
+
+@dataclass(frozen=True)
+class Budget:
+    loss: float = 0.005  # of AP or accuracy, as a fraction
+    flipped: float = 0.01
+
+
+@dataclass(frozen=True)
+class Options:
+    model: Path
+    data: Path
+    out: Path
+    target: str | None = None  # None: the machine in use
+    precision: Literal["int8", "fp16", "fp32"] | None = None  # None: the fastest inside the budget
+    budget: Budget = Budget()
+    fixed_size: bool = False
+    trust_code: bool = False
+    # For what the file does not say. Whatever is left out is measured, where labels allow.
+    classes: tuple[str, ...] = ()
+    pixels: str | None = None
+    channels: Channels | None = None
+    resize: Resize | None = None
+    size_px: tuple[int, int] | None = None
+
+    @property
+    def suffix(self) -> str:
+        return self.out.suffix.lower()
+
+    @property
+    def report(self) -> Path:
+        """Named after the whole file name, so that a model's two formats keep both reports."""
+        return self.out.with_name(self.out.name + ".html")

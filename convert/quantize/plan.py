@@ -1,0 +1,122 @@
+"""From a recipe to a plan, which holds every number that a writer needs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ripeline.convert.graph.graph import Graph, Node
+from ripeline.convert.graph.tidying import HARD_SIGMOID
+from ripeline.convert.quantize.equalising import equalise, per_input_channel
+from ripeline.convert.quantize.grids import Grid, choose_grids
+from ripeline.convert.quantize.layers import (
+    can_be_integer,
+    has_weights,
+    integer_nodes,
+    layers_of,
+    multiply_adds,
+)
+from ripeline.convert.quantize.statistics import Spread
+from ripeline.convert.quantize.weights import ByteWeights, to_bytes
+from ripeline.convert.targets import Target
+from ripeline.convert.writers import Unsupported
+
+# A float layer with more weights than this stores them in 8 bits; smaller ones add little size.
+_BULKY_WEIGHTS = 8192
+
+
+@dataclass(frozen=True)
+class Recipe:
+    percentile: float | None = None  # of the pictures whose extremes a grid spans
+    corrects_bias: bool = False
+    equalises: bool = False
+    float_layers: frozenset[str] = frozenset()
+    shrinks_float_layers: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """With only a graph, it is the float model."""
+
+    graph: Graph
+    integer: set[Node] = field(default_factory=set)
+    grids: dict[str, Grid] = field(default_factory=dict)
+    weights: dict[Node, ByteWeights] = field(default_factory=dict)
+    is_half: bool = False
+
+    @property
+    def int8_share(self) -> float:
+        """Of the multiply-adds."""
+        work = {node: multiply_adds(self.graph, node) for node in self.graph.nodes}
+        return sum(work[node] for node in self.integer) / max(sum(work.values()), 1)
+
+
+def make_plan(graph: Graph, spreads: Mapping[str, Spread], recipe: Recipe, target: Target) -> Plan:
+    graph, spreads = graph.copy(), dict(spreads)
+
+    def chosen() -> set[Node]:
+        return (
+            _every_node(graph) if target.all_integer else integer_nodes(graph, recipe.float_layers)
+        )
+
+    _split_hard_swishes(graph, spreads, chosen())
+    if recipe.equalises:
+        equalise(graph, spreads, {node.output for node in chosen()})
+    integer = chosen()
+    grids = choose_grids(graph, integer, spreads, recipe.percentile, target.symmetric)
+    _spell_out_hard_sigmoids(graph, integer, grids, target.symmetric)
+
+    weights = {}
+    layers = set(layers_of(graph))
+    for node in (node for node in graph.nodes if has_weights(graph, node)):
+        real, bias = (graph.constants[name] for name in node.inputs[1:])
+        is_bulky = recipe.shrinks_float_layers and node in layers and real.size > _BULKY_WEIGHTS
+        if node not in integer and not is_bulky:
+            continue
+        input_scale = grids[node.inputs[0]].scale if node in integer else None
+        weights[node] = to_bytes(real, bias, input_scale, balanced=recipe.corrects_bias)
+        mean = spreads[node.inputs[0]].mean if recipe.corrects_bias else ()
+        if len(mean) == real.shape[1] * node.attributes.get("group", 1):
+            # Rounded weights shift each output by their errors times the usual input.
+            shift = (weights[node].real - real) * per_input_channel(node, real, mean)
+            node.inputs[2] = graph.add_constant(bias - shift.reshape(len(bias), -1).sum(axis=1))
+    graph.prune()
+    return Plan(graph, integer, grids, weights)
+
+
+def _every_node(graph: Graph) -> set[Node]:
+    for node in graph.nodes:
+        if not can_be_integer(graph, node, forced=True):
+            raise Unsupported(f"the operator {node.op} has no int8 form")
+    return set(graph.nodes)
+
+
+def _split_hard_swishes(graph: Graph, spreads: dict[str, Spread], integer: set[Node]) -> None:
+    """Neither runtime has a fast int8 hard-swish, and as x * gate(x) it can be equalised."""
+    for node in [node for node in graph.nodes if node.op == "HardSwish" and node in integer]:
+        gate = graph.new_name(like=node.output)
+        spreads[gate] = Spread.between(0, 1)
+        graph.replace_node(
+            node,
+            Node("HardSigmoid", node.inputs[:1], [gate], dict(HARD_SIGMOID)),
+            Node("Mul", [node.inputs[0], gate], node.outputs),
+        )
+
+
+def _spell_out_hard_sigmoids(
+    graph: Graph, integer: set[Node], grids: dict[str, Grid], symmetric: bool
+) -> None:
+    """As a product and a sum, which both runtimes have in int8."""
+    for node in [node for node in graph.nodes if node.op == "HardSigmoid" and node in integer]:
+        slope, offset = node.attributes.get("alpha", 0.2), node.attributes.get("beta", 0.5)
+        sloped = graph.new_name(like=node.output)
+        factor, term = graph.add_constant(slope), graph.add_constant(offset)
+        parts = (
+            Node("Mul", [node.inputs[0], factor], [sloped]),
+            # The output's grid ends at 1, which clips as the operator does.
+            Node("Add", [sloped, term], node.outputs, bounds=(0, float("inf"))),
+        )
+        ranges = {factor: (0, slope), term: (0, offset), sloped: (-offset, 1 - offset)}
+        ranges[node.output] = (0, 1)
+        grids |= {name: Grid.covering(*ends, symmetric) for name, ends in ranges.items()}
+        graph.replace_node(node, *parts)
+        integer.remove(node)
+        integer.update(parts)

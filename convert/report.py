@@ -1,0 +1,60 @@
+"""The page that shows what a conversion tried and what it changed."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import cv2
+import numpy as np
+
+from ripeline.convert.gate.comparison import NEAR_LINE, Change
+from ripeline.convert.gate.judging import Candidate
+from ripeline.convert.gate.search import Search
+from ripeline.convert.importing.contests import Entry
+from ripeline.convert.importing.scale import in_words
+from ripeline.edge import boxes
+from ripeline.edge.pages import render_page
+from ripeline.edge.sources.photos import read_photo
+
+_MOST_PICTURES = 36
+_SURROUNDINGS = 0.5  # of the box's side
+_PICTURE_PX = 160
+
+
+def render_report(
+    search: Search,
+    chosen: Candidate,
+    summary: dict[str, Any],
+    feeding_tried: list[Entry],
+    scales_tried: dict[str, float],
+) -> str:
+    assert chosen.comparison
+    changes = sorted(chosen.comparison.changes, key=lambda change: change.is_near_line)
+    return render_page(
+        "ripeline.convert",
+        "report.html",
+        options=search.options,
+        judge=search.judge,
+        chosen=chosen,
+        summary=summary,
+        feeding_tried=feeding_tried,
+        scales_tried=scales_tried,
+        scale=chosen.card.scale and in_words(chosen.card.scale),
+        training_photos=sum(sample.split == "train" for sample in search.judge.trial.samples),
+        near_line=NEAR_LINE,
+        pictures=list(_pictured(changes[:_MOST_PICTURES])),
+    )
+
+
+def _pictured(changes: list[Change]) -> Iterator[tuple[Change, np.ndarray]]:
+    for change in changes:
+        rgb = read_photo(change.sample.path)
+        grow = boxes.sizes(change.xyxy_px) * _SURROUNDINGS + 1
+        around = boxes.clip(
+            change.xyxy_px + grow * np.array([-1, -1, 1, 1]), *change.sample.size_px
+        )
+        left, top, right, bottom = around.round().astype(int)
+        zoom = _PICTURE_PX / max(right - left, bottom - top)
+        size_px = (max(round((right - left) * zoom), 1), max(round((bottom - top) * zoom), 1))
+        picture = cv2.resize(rgb[top:bottom, left:right], size_px, interpolation=cv2.INTER_AREA)
+        corners = ((change.xyxy_px - (left, top, left, top)) * zoom).round().astype(int).tolist()
+        yield change, cv2.rectangle(picture, corners[:2], corners[2:], (255, 255, 255))

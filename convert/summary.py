@@ -1,0 +1,103 @@
+"""A conversion's result as plain data, for the card, the command line and the report."""
+
+from typing import Any
+
+from ripeline.convert.gate.judging import Candidate
+from ripeline.convert.gate.search import Search
+from ripeline.convert.targets import this_machine
+
+
+def measured(search: Search, chosen: Candidate) -> dict[str, Any]:
+    found = chosen.comparison
+    assert found
+    return {
+        "metric": found.metric,
+        "original": found.original,
+        "converted": found.candidate,
+        "loss": found.loss.value,
+        "loss_interval": found.loss.interval and list(found.loss.interval),
+        "flipped": found.flipped.value,
+        "flipped_interval": found.flipped.interval and list(found.flipped.interval),
+        "flipped_near_line": found.flipped_near_line,
+        "score_shift": found.score_shift,
+        "fruit": found.fruit,
+        "photos": len(search.judge.trial.samples),
+        "int8_share": chosen.int8_share,
+        "speedup": speedup(search, chosen),
+        "timed_on": this_machine(),
+    }
+
+
+def speedup(search: Search, candidate: Candidate) -> float | None:
+    before, after = search.judge.original.milliseconds, candidate.milliseconds
+    return before / after if before and after else None
+
+
+def summary(search: Search, chosen: Candidate) -> dict[str, Any]:
+    options = search.options
+    assert chosen.comparison
+    return {
+        "out": str(options.out),
+        "report": str(options.report),
+        "candidate": chosen.name,
+        "precision": chosen.card.precision,
+        "bytes": len(chosen.content),
+        "original_bytes": len(search.judge.original.content),
+        "target": search.target.name,
+        **measured(search, chosen),
+        "conclusive": chosen.comparison.is_conclusive(options.budget),
+        "recall": {name: recall._asdict() for name, recall in chosen.comparison.recall.items()},
+        "float_layers": chosen.float_layers,
+        "calibration_pictures": search.calibration_pictures,
+        "thresholds": chosen.card.thresholds.model_dump(),
+        "candidates": [
+            {
+                "name": each.name,
+                "precision": each.card.precision,
+                "bytes": len(each.content),
+                "speedup": speedup(search, each),
+                "loss": each.comparison and each.comparison.loss.value,
+                "flipped": each.comparison and each.comparison.flipped.value,
+                "breaches": each.breaches,
+            }
+            for each in search.judge.candidates
+        ],
+        "notes": [*_caveats(search, chosen), *search.notes],
+    }
+
+
+def _caveats(search: Search, chosen: Candidate) -> list[str]:
+    judge, found = search.judge, chosen.comparison
+    assert found
+    notes = []
+    if not found.is_conclusive(judge.budget):
+        notes.append(
+            f"The estimates are inside the budget, but {found.fruit} fruit in "
+            f"{len(judge.trial.samples)} photos are too little data to tell for certain: "
+            f"their 95% intervals are not. Photos of other fruit would narrow them."
+        )
+    if not judge.times_count:
+        notes.append(
+            f"Times are this machine's, and say little about the target {search.target.name}. "
+            f"Run `ripeline bench` on the board."
+        )
+    if search.target.all_integer:
+        notes.append(
+            f"Compile it next, on an x86 computer: edgetpu_compiler {search.options.out.name}"
+        )
+    in_int8 = [each for each in judge.candidates if each.card.precision.startswith("int8")]
+    if in_int8 and chosen not in in_int8:
+        passed = any(each.breaches == [] for each in in_int8)
+        fastest = min(each.milliseconds or float("inf") for each in in_int8)
+        if judge.times_count and (passed or fastest >= (chosen.milliseconds or 0)):
+            notes.append(
+                "For this model int8 is slower than float, so the faster file was written."
+            )
+        else:
+            notes.append("No file that is mostly int8 stayed inside the budget and beat float.")
+    if chosen.card.task == "classify" and found.original < 1.2 / len(chosen.card.classes):
+        notes.append(
+            f"The original is right on only {found.original:.0%} of the fruit, which is about what "
+            f"guessing gives. Check the classes' order and the pixel scaling."
+        )
+    return notes

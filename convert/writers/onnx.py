@@ -1,0 +1,144 @@
+"""A plan as ONNX. Int8 nodes are float nodes between DequantizeLinear and QuantizeLinear."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from ripeline.convert.graph.graph import PIXELS, Node
+from ripeline.convert.graph.protos import to_proto
+from ripeline.convert.quantize.grids import PIXEL_GRID, values_read
+from ripeline.convert.quantize.plan import Plan
+from ripeline.convert.targets import Target
+
+
+def write_onnx(plan: Plan, target: Target) -> bytes:
+    model = _Writer(plan, target).model()
+    if plan.is_half:
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+        from onnxruntime.transformers.onnx_model import OnnxModel
+
+        half = OnnxModel(convert_float_to_float16(model, keep_io_types=True))
+        half.topological_sort()
+        model = half.model
+    return model.SerializeToString()
+
+
+class _Writer:
+    def __init__(self, plan: Plan, target: Target) -> None:
+        self._plan, self._target = plan, target
+        self._graph = plan.graph.copy()
+        self._graph.nodes = []
+        self._stored: dict[str, str] = {}  # each tensor's int8 form, once it has one
+        self._real_exists: set[str] = set()
+        self._grid_constants: dict[tuple[float, int], list[str]] = {}
+        self._made_in_int8: set[str] = set()
+
+    def model(self) -> onnx.ModelProto:
+        graph = self._graph
+        if self._plan.grids.get(PIXELS) == PIXEL_GRID:
+            self._take_bytes()
+        for node in self._plan.graph.nodes:
+            (self._integer if node in self._plan.integer else self._float)(node)
+        for name in graph.outputs:
+            self._real(name)
+        graph.prune()
+        model = to_proto(graph)
+        for output in model.graph.output:
+            element = onnx.helper.np_dtype_to_tensor_dtype(graph.dtypes[output.name])
+            shape = [None] * len(graph.shape(output.name))
+            output.CopyFrom(onnx.helper.make_tensor_value_info(output.name, element, shape))
+        return model
+
+    def _take_bytes(self) -> None:
+        graph = self._graph
+        graph.inputs[0] = replace(graph.inputs[0], dtype=np.dtype(np.uint8))
+        self._stored[PIXELS] = PIXELS
+        if self._target.signed:
+            unsigned = [graph.add_constant(1), graph.add_constant(0, np.uint8)]
+            real = self._add("DequantizeLinear", PIXELS, *unsigned)
+            self._stored[PIXELS] = self._add("QuantizeLinear", real, *self._grid_of(PIXELS))
+
+    def _integer(self, node: Node) -> None:
+        if node.op == "Shape":
+            self._graph.nodes.append(replace(node, inputs=[self._quantized(node.inputs[0])]))
+            return
+        inputs = [self._dequantized(name) for name in values_read(node)]
+        inputs += node.inputs[len(inputs) :]
+        if weights := self._plan.weights.get(node):
+            inputs[1] = self._per_channel(weights.stored, weights.scales)
+            if not self._target.symmetric:  # TensorRT refuses int32 biases
+                bias, scale = (
+                    self._graph.constants[inputs[2]],
+                    self._plan.grids[node.inputs[0]].scale,
+                )
+                inputs[2] = self._per_channel(*weights.stored_bias(bias, scale))
+        outputs = [self._graph.new_name() for _ in node.outputs]
+        self._graph.nodes.append(replace(node, inputs=inputs, outputs=outputs))
+        for name, real in zip(node.outputs, outputs, strict=True):
+            self._stored[name] = self._add("QuantizeLinear", real, *self._grid_of(name))
+        self._made_in_int8.update(node.outputs)
+
+    def _float(self, node: Node) -> None:
+        is_from_int8 = bool(node.inputs) and node.inputs[0] in self._made_in_int8
+        for name in node.reads:
+            self._real(name)
+        inputs = [self._real(name) for name in node.inputs]
+        if weights := self._plan.weights.get(node):
+            # Unlike DequantizeLinear, these two are worked out once, when the file is loaded.
+            graph = self._graph
+            wide = self._add(
+                "Cast", graph.add_constant(weights.stored, "i1"), to=onnx.TensorProto.FLOAT
+            )
+            scales = weights.scales.reshape(-1, *[1] * (weights.stored.ndim - 1))
+            inputs[1] = self._add("Mul", wide, graph.add_constant(scales))
+        if is_from_int8 and node.op in ("Conv", "Dense") and node.output in self._plan.grids:
+            # onnxruntime would take this layer for an int8 one and round its weights itself.
+            grid = self._plan.grids[node.inputs[0]]
+            lowest = self._graph.add_constant((-129 - grid.zero_point) * grid.scale)
+            inputs[0] = self._add("Max", inputs[0], lowest)
+        self._graph.nodes.append(replace(node, inputs=inputs))
+
+    def _real(self, name: str) -> str:
+        if name == PIXELS and PIXELS in self._stored and self._plan.grids[PIXELS] == PIXEL_GRID:
+            return self._dequantized(name)
+        if name in self._made_in_int8 and name not in self._real_exists:
+            inputs = [self._stored[name], *self._grid_of(name)]
+            self._graph.nodes.append(Node("DequantizeLinear", inputs, [name]))
+            self._real_exists.add(name)
+        return name
+
+    def _quantized(self, name: str) -> str:
+        if name not in self._stored and name in self._graph.constants:
+            signed = self._plan.grids[name].stored(self._graph.constants[name])
+            self._stored[name] = self._bytes(signed)
+        elif name not in self._stored:
+            self._stored[name] = self._add("QuantizeLinear", name, *self._grid_of(name))
+        return self._stored[name]
+
+    def _dequantized(self, name: str) -> str:
+        return self._add("DequantizeLinear", self._quantized(name), *self._grid_of(name))
+
+    def _grid_of(self, name: str) -> list[str]:
+        grid = self._plan.grids[name]
+        if grid not in self._grid_constants:
+            scale = self._graph.add_constant(grid.scale)
+            self._grid_constants[grid] = [scale, self._bytes(np.array(grid.zero_point))]
+        return self._grid_constants[grid]
+
+    def _bytes(self, signed: np.ndarray) -> str:
+        if self._target.signed:
+            return self._graph.add_constant(signed, np.int8)
+        return self._graph.add_constant(signed.astype(np.int16) + 128, np.uint8)
+
+    def _per_channel(self, stored: np.ndarray, scales: np.ndarray) -> str:
+        add = self._graph.add_constant
+        parts = [add(stored, stored.dtype), add(scales)]
+        if stored.dtype == np.int8:
+            parts.append(add(np.zeros(len(scales)), np.int8))
+        return self._add("DequantizeLinear", *parts, axis=0)
+
+    def _add(self, op: str, *inputs: str, **attributes: int) -> str:
+        output = self._graph.new_name()
+        self._graph.nodes.append(Node(op, list(inputs), [output], attributes))
+        return output

@@ -1,0 +1,23 @@
+"""A plan as TFLite, in built-in operators that tflite-runtime 2.14 has."""
+
+from collections.abc import Callable
+
+from ripeline.convert.quantize.plan import Plan
+from ripeline.convert.targets import Target
+from ripeline.convert.writers import Unsupported
+from ripeline.convert.writers.tflite import arithmetic, shaping, windows
+from ripeline.convert.writers.tflite.translation import Step, Translation
+
+_OPERATORS: dict[str, Callable[[Step], None]] = (
+    arithmetic.OPERATORS | shaping.OPERATORS | windows.OPERATORS
+)
+
+
+def write_tflite(plan: Plan, target: Target) -> bytes:
+    missing = {node.op for node in plan.graph.nodes if node.op not in _OPERATORS or node.domain}
+    if missing:
+        raise Unsupported(f"there is no TFLite form of {', '.join(sorted(missing))}")
+    translation = Translation(plan, target)
+    for node in plan.graph.nodes:
+        _OPERATORS[node.op](Step(translation, node))
+    return translation.finish()
