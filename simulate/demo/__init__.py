@@ -1,0 +1,1 @@
+"""`ripeline demo`: the whole line on the simulated orchard, and its page and video."""

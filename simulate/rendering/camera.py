@@ -1,0 +1,79 @@
+"""Casting one ray through each pixel of a lens at a list of shapes."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ripeline.edge.geometry.lens import Lens
+from ripeline.edge.geometry.poses import transform
+from ripeline.simulate.rendering.shapes import Shape
+
+_NEAREST_MM = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    rgb: np.ndarray
+    depth_mm: np.ndarray  # infinite where nothing is
+
+
+class Stage:
+    def __init__(self, shapes: Sequence[Shape]) -> None:
+        self.shapes = shapes
+        self.hulls_mm = np.array([shape.hull_mm for shape in shapes])
+
+
+class Camera:
+    def __init__(self, lens: Lens) -> None:
+        self.lens = lens
+        width, height = lens.size_px
+        centres_px = np.dstack(np.meshgrid(np.arange(width), np.arange(height))) + 0.5
+        self._rays = lens.rays(centres_px).astype(np.float32)
+        # Distortion bends columns and rows, so each spans a range of directions.
+        across, down = self._rays[..., 0], self._rays[..., 1]
+        self._columns = across.min(axis=0), across.max(axis=0)
+        self._rows = down.min(axis=1), down.max(axis=1)
+
+    def render(
+        self, stage: Stage, world_from_camera: np.ndarray, without: Collection[Shape] = ()
+    ) -> Picture:
+        camera_from_world = np.linalg.inv(world_from_camera)
+        hulls_mm = transform(camera_from_world, stage.hulls_mm)
+        windows = self._windows(hulls_mm)
+        rgb = np.full(self._rays.shape, 128, np.uint8)
+        depth_mm = np.full(self._rays.shape[:2], np.inf, np.float32)
+        # Far ones first, so that soft edges blend with what is behind them.
+        order = np.argsort(-hulls_mm[..., 2].mean(axis=1))
+        order = order[np.argsort([not _spans(windows[i], self.lens) for i in order], kind="stable")]
+        for index in order:
+            left, top, right, bottom = windows[index]
+            if left >= right or top >= bottom or stage.shapes[index] in without:
+                continue
+            window = np.s_[top:bottom, left:right]
+            patch = stage.shapes[index].seen(self._rays[window], camera_from_world)
+            cover = patch.cover * (patch.depth_mm < depth_mm[window])
+            rgb[window] = cv2.blendLinear(patch.rgb, rgb[window], cover, 1 - cover)
+            np.copyto(depth_mm[window], patch.depth_mm, where=cover > 0.5)
+        return Picture(rgb, depth_mm)
+
+    def _windows(self, hulls_mm: np.ndarray) -> list[list[int]]:
+        """Left, top, right and bottom of the pixels that each shape may cover."""
+        directions = hulls_mm[..., :2] / np.maximum(hulls_mm[..., 2:], _NEAREST_MM)
+        low, high = directions.min(axis=1), directions.max(axis=1)
+        windows = np.column_stack(
+            [
+                np.searchsorted(self._columns[1], low[:, 0]),
+                np.searchsorted(self._rows[1], low[:, 1]),
+                np.searchsorted(self._columns[0], high[:, 0]),
+                np.searchsorted(self._rows[0], high[:, 1]),
+            ]
+        )
+        windows[hulls_mm[..., 2].max(axis=1) < _NEAREST_MM] = 0
+        return windows.tolist()
+
+
+def _spans(window: list[int], lens: Lens) -> bool:
+    """A wall that runs out of the picture on both sides is behind things, whatever its middle."""
+    return window[2] - window[0] == lens.size_px[0]

@@ -1,0 +1,38 @@
+"""What real sensors do to a perfect picture."""
+
+import cv2
+import numpy as np
+
+_GRAIN_LEVELS = 2.0
+# Depth cameras lose whole patches, not single pixels.
+_HOLE_PX = 6
+
+
+class Sensor:
+    def __init__(
+        self, size_px: tuple[int, int], depth_noise: float = 0.0, holes: float = 0.0, seed: int = 0
+    ) -> None:
+        """`depth_noise` is a share of the range, rms. `holes` is a share of the pixels."""
+        self._random = np.random.default_rng(seed)
+        self._size_px, self._depth_noise, self._holes = size_px, depth_noise, holes
+        # Drawing new noise for each frame would take longer than the rendering.
+        self._noise = self._random.standard_normal(4 * size_px[0] * size_px[1], np.float32)
+        self._grain = (self._noise * _GRAIN_LEVELS).round().astype(np.int8)
+
+    def exposed(self, rgb: np.ndarray, light: np.ndarray) -> np.ndarray:
+        """`light` is a gain for each channel."""
+        lit = cv2.transform(rgb, np.diag(light))
+        return cv2.add(lit, self._some(self._grain, rgb.shape), dtype=cv2.CV_8U)
+
+    def ranged(self, depth_mm: np.ndarray) -> np.ndarray:
+        """In whole millimetres, with 0 in the holes."""
+        noisy_mm = depth_mm * (1 + self._depth_noise * self._some(self._noise, depth_mm.shape))
+        patches = self._random.random(np.array(depth_mm.shape) // _HOLE_PX) < self._holes
+        lost = cv2.resize(patches.view(np.uint8), self._size_px, interpolation=cv2.INTER_NEAREST)
+        noisy_mm[lost.view(bool) | ~(noisy_mm < 2**16 - 1)] = 0
+        return noisy_mm.round().astype(np.uint16)
+
+    def _some(self, noise: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        count = int(np.prod(shape))
+        start = self._random.integers(len(noise) - count)
+        return noise[start : start + count].reshape(shape)

@@ -1,0 +1,1 @@
+"""What there is to see: an orchard row, and calibration targets."""
