@@ -21,6 +21,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parser", choices=("controller", "host"))
     parser.add_argument("--seconds", type=float, default=600)
+    parser.add_argument("--sessions", type=int, help="stop after this many, if sooner")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     if options.parser == "controller" and not c_core.under_asan():
@@ -33,7 +34,7 @@ def main() -> None:
             session = functools.partial(fuzz.fuzz_controller, core)
         reached: Counter[str] = Counter()
         sessions, end_s = 0, time.monotonic() + options.seconds
-        while time.monotonic() < end_s:
+        while time.monotonic() < end_s and sessions != options.sessions:
             faulthandler.dump_traceback_later(HANG_S, exit=True)
             reached += session(options.seed + sessions)
             sessions += 1

@@ -1,6 +1,7 @@
 """From the rig's `[arm]` table to a working arm."""
 
 import contextlib
+import re
 import secrets
 import tempfile
 from pathlib import Path
@@ -17,7 +18,7 @@ from ripeline.firmware_bridge.link import Link
 from ripeline.firmware_bridge.native.check import Report, check_port
 from ripeline.firmware_bridge.native.link import NativeLink
 from ripeline.firmware_bridge.native.messages import WRAP
-from ripeline.firmware_bridge.serial_arm import SerialArm
+from ripeline.firmware_bridge.serial_arm import SerialArm, Tap
 from ripeline.firmware_bridge.settings import ArmSettings, PointMm
 from ripeline.firmware_bridge.sim.arm import Behaviour, SimulatedArm
 from ripeline.firmware_bridge.sim.terminal import serve
@@ -28,14 +29,14 @@ _FORMS = "sim, PORT, text:PORT, grbl:PORT, marlin:PORT or roarm:PORT"
 _QUICK_SIM = Behaviour(speed_mm_per_s=100_000.0, grip_s=0.02, reach_mm=1e6)
 
 
-def open_arm(settings: ArmSettings, *, unit: Literal["mm", "px"], may_move: bool) -> Arm:
+def open_arm(settings: ArmSettings, *, unit: Literal["mm", "px"], may_move: bool, tap: Tap | None = None) -> Arm:
     """Returns once the controller has answered, or raises `ArmError`.
 
     `unit` is "px" when the rig has no geometry. `may_move` is for a live source, or the user's
     leave to move on a recorded one. A controller that lacks either is never set in motion.
     """
     dialect, port = split_arm(settings.port or "")
-    link = _link(dialect, settings, _objection(settings, unit, may_move))
+    link = _link(dialect, settings, unit, may_move)
     with contextlib.ExitStack() as resources:
         if dialect == "sim":
             port = resources.enter_context(serve(SimulatedArm(_QUICK_SIM).step))
@@ -46,7 +47,7 @@ def open_arm(settings: ArmSettings, *, unit: Literal["mm", "px"], may_move: bool
         else:
             journal = Journal(default_path(port), settings.remember_unknown_s, device_behind(port))
         resources.callback(journal.close)
-        arm = SerialArm(link, port, settings.baud, journal, settings.workspace, resources)
+        arm = SerialArm(link, port, settings.baud, journal, settings.workspace, resources, tap)
     try:
         arm.wait_for_start()
     except BaseException:
@@ -105,9 +106,16 @@ def _objection(settings: ArmSettings, unit: str, may_move: bool) -> str:
     return ""
 
 
-def _link(dialect: str, settings: ArmSettings, objection: str) -> Link:
+def _link(dialect: str, settings: ArmSettings, unit: str, may_move: bool) -> Link:
     if dialect == "text":
+        line = settings.text.line
+        if unit == "px" and re.search(r"\{[xy]\b", line) and not re.search(r"\{unit|px", line):
+            raise ArmError(
+                f"The rig has no geometry, so the line {line!r} would pass pixels off as "
+                "millimetres. Add {unit} to it, or give the rig its geometry."
+            )
         return TextLink(settings.text)
+    objection = _objection(settings, unit, may_move)
     if dialect in ("native", "sim"):
         return NativeLink(run=1 + secrets.randbelow(WRAP - 1), only_simulated=objection)
     # Checked before the port is opened, as that alone makes a RoArm move.

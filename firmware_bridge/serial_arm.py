@@ -7,6 +7,7 @@ import queue
 import sys
 import threading
 import time
+from collections.abc import Callable
 
 from ripeline.firmware_bridge.arm import Outcome, Pick, PickResult
 from ripeline.firmware_bridge.errors import ArmError
@@ -23,6 +24,8 @@ REOPEN_EVERY_S = 0.25
 # perception code would hold it up for that long each time.
 SWITCH_INTERVAL_S = 0.0002
 
+# Is handed "sent" or "received", and the bytes. It must return at once.
+Tap = Callable[[str, bytes], None]
 _Inbox = queue.SimpleQueue[bytes | None]
 
 
@@ -72,10 +75,11 @@ class SerialArm:
         journal: Journal,
         workspace: Workspace | None,
         resources: contextlib.ExitStack,
+        tap: Tap | None = None,
     ) -> None:
         """Opens the port, and then takes over `resources` until the arm is closed."""
         self._link, self._journal, self._workspace = link, journal, workspace
-        self._port_name, self._baud = port, baud
+        self._port_name, self._baud, self._tap = port, baud, tap
         self._inbox: _Inbox = queue.SimpleQueue()  # None only wakes the worker
         self._connection: _Connection | None = _Connection(port, baud, self._inbox)
         self._reopen_at_s = 0.0
@@ -93,8 +97,8 @@ class SerialArm:
 
         self._resources.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(min(sys.getswitchinterval(), SWITCH_INTERVAL_S))
-        self._worker = threading.Thread(target=self._work, name="arm", daemon=True)
-        self._worker.start()
+        self._finished = threading.Event()
+        threading.Thread(target=self._work, name="arm", daemon=True).start()
         atexit.register(self.close)
 
     @property
@@ -146,17 +150,23 @@ class SerialArm:
             self._changed.wait_for(lambda: link.answered or self._error, link.answer_within_s)
             if not link.answered and not self._error:
                 raise ArmError(no_answer_advice(self._port_name, self._baud, self._heard_bytes))
-            self._changed.wait_for(
-                lambda: self._link_ready or (link.started and self._problem) or self._error
+            started = self._changed.wait_for(
+                lambda: self._link_ready or (link.started and self._problem) or self._error,
+                link.start_within_s,
             )
             if self._error:
                 raise self._error
+            if not started:
+                raise ArmError(
+                    f"The controller on {self._port_name} does not become ready: "
+                    f"{self._problem or 'it gives no reason'}. Check its cable and firmware."
+                )
 
     def close(self) -> None:
         with self._changed:
             self._closing = True
         self._inbox.put(None)
-        self._worker.join()
+        self._finished.wait()  # unlike `join`, this can be resumed after a second Ctrl-C
         self._resources.close()
         atexit.unregister(self.close)
 
@@ -174,6 +184,7 @@ class SerialArm:
                 self._results.append(PickResult(pick.fruit, outcome, "the arm was closed"))
             self._unfinished = self._queued = None
             self._changed.notify_all()
+        self._finished.set()
 
     def _serve(self) -> None:
         while not self._closing:
@@ -219,6 +230,9 @@ class SerialArm:
         self._heard_bytes |= bool(received)
         if to_send := self._link.step(received, time.monotonic()):
             self._connection.write(to_send)
+        for direction, data in (("received", received), ("sent", to_send)):
+            if self._tap and data:
+                self._tap(direction, data)
         if self._connection.broken:
             self._connection.close()
             self._connection = None

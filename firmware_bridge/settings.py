@@ -59,7 +59,8 @@ def _only_fields(template: str, allowed: dict[str, object]) -> str:
 
 
 class TextSettings(_Table):
-    line: Line = "PICK {fruit} {label} {x:.0f} {y:.0f} {z:.0f} {unit}"
+    # The label comes last, as Arduino's parseInt would take a digit in it for a coordinate.
+    line: Line = "PICK {fruit} {x:.0f} {y:.0f} {z:.0f} {unit} {label}"
     reply: Line | None = None
     failed_reply: Line | None = None
     reply_timeout_s: float = Field(30.0, gt=0)

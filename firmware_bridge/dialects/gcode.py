@@ -12,6 +12,7 @@ NUMBER = r"(-?\d{1,9}(?:\.\d+)?)"
 
 class GcodeLink(SequenceLink):
     answer_within_s = 10.0
+    start_within_s = HOMING_TIMEOUT_S + 30
 
     def __init__(self, settings: GcodeSettings, workspace: Workspace) -> None:
         super().__init__(settings, workspace)

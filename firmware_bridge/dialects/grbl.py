@@ -56,6 +56,11 @@ class GrblLink(GcodeLink):
             yield from self._command("$H", HOMING_TIMEOUT_S)
         yield from self._command("G21 G90 G94")
 
+    def _obstacle(self) -> Script[str]:
+        report = yield from self._report()
+        state = report.state if report else "silent"
+        return "" if state == "Idle" else f"Grbl is not idle but {state}"
+
     def _notice(self, line: str) -> None:
         if line.startswith("$13="):
             self._mm_per_reported_unit = 25.4 if line.startswith("$13=1") else 1.0

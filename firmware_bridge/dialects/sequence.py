@@ -54,6 +54,18 @@ class SequenceLink(ScriptedLink):
     def _stop_arm(self) -> Script[None]:
         """The safest stop that this controller has."""
 
+    def _obstacle(self) -> Script[str]:
+        """What would make the controller keep a move and run it later, if anything."""
+        yield from ()
+        return ""
+
+    def _refuse_until_clear(self, obstacle: str) -> Script[None]:
+        self._finish(Outcome.REFUSED, obstacle)
+        while obstacle:
+            self.problem = obstacle
+            yield from self._pause(0.5)
+            obstacle = yield from self._obstacle()
+
     def _converse(self) -> Script[None]:
         self._greeted = False
         try:
@@ -63,7 +75,12 @@ class SequenceLink(ScriptedLink):
             self._resting_mm = yield from self._position()
             while True:
                 pick = yield from self._next_pick()
-                yield from self._carry_out(pick)
+                if obstacle := (yield from self._obstacle()):
+                    yield from self._refuse_until_clear(obstacle)
+                elif self._now_s >= pick.expires_at_s:
+                    self._finish(Outcome.REFUSED, "expired")
+                else:
+                    yield from self._carry_out(pick)
         except TroubleError as trouble:
             self._idle = False
             self._finish(trouble.outcome, str(trouble))

@@ -21,6 +21,7 @@ class TextLink(ScriptedLink):
         super().__init__()
         self._settings = settings
         self.answered = True  # it may never say anything
+        self.start_within_s += settings.boot_s
 
     def _converse(self) -> Script[None]:
         yield from self._pause(self._settings.boot_s)

@@ -92,7 +92,8 @@ def check_port(name: str, baud: int, move_to_mm: tuple[float, float, float] | No
         session = Session(_PortWire(port))
         try:
             if not session.greet():
-                raise ArmError(no_answer_advice(name, baud, session.heard_bytes))
+                advice = no_answer_advice(name, baud, session.heard_bytes)
+                return Report(session.info, [Finding("answers a greeting", advice)])
             return check(session, move_to_mm)
         except OSError as error:
             raise ArmError(f"{name} was lost during the check. Check the cable.") from error
@@ -100,7 +101,7 @@ def check_port(name: str, baud: int, move_to_mm: tuple[float, float, float] | No
 
 def check(session: "Session", move_to_mm: tuple[float, float, float] | None = None) -> Report:
     """`session` has been greeted. The controller is left disarmed."""
-    findings = []
+    findings: list[Finding] = []
     try:
         for name, test in _tests(session, move_to_mm):
             if name == _REAL_PICK and any(finding.problem for finding in findings):

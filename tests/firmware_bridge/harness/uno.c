@@ -1,4 +1,5 @@
 /* An ATmega328P in simavr, with its UART and port D within reach of ctypes. */
+#include <simavr/avr_extint.h>
 #include <simavr/avr_ioport.h>
 #include <simavr/avr_uart.h>
 #include <simavr/sim_avr.h>
@@ -40,6 +41,9 @@ static void apply_levels(void) {
 static void after_reset(void) {
     uint32_t flags = 0; /* no echo to stdout, and no sleeping when the sketch polls */
     avr_ioctl(avr, AVR_IOCTL_UART_SET_FLAGS('0'), &flags);
+    /* simavr would poll these unused interrupts on every cycle while their pins are low. */
+    avr_extint_set_strict_lvl_trig(avr, 0, 0);
+    avr_extint_set_strict_lvl_trig(avr, 1, 0);
     apply_levels();
 }
 

@@ -1,0 +1,13 @@
+import pytest
+
+from tests.firmware_bridge.harness import c_core
+
+
+@pytest.fixture(scope="session")
+def core_library(tmp_path_factory):
+    return c_core.build(tmp_path_factory.mktemp("core"))
+
+
+@pytest.fixture
+def core(core_library):
+    return c_core.CCore(core_library)

@@ -1,0 +1,280 @@
+import random
+
+import pytest
+
+from ripeline.firmware_bridge.arm import Outcome
+from ripeline.firmware_bridge.dialects.grbl import GrblLink
+from ripeline.firmware_bridge.dialects.marlin import MarlinLink, numbered
+from ripeline.firmware_bridge.dialects.roarm import RoArmLink
+from ripeline.firmware_bridge.dialects.text import TextLink
+from ripeline.firmware_bridge.settings import ArmSettings, TextSettings, Workspace
+from tests.firmware_bridge.harness.bench import Bench
+from tests.firmware_bridge.harness.machines import Grbl, Machine, Marlin, RoArm
+
+BOX = Workspace(min_mm=(-600, -600, -600), max_mm=(600, 600, 600))
+FRUIT = (200.0, -30.5, 100.0)
+DIALECTS = {"grbl": (GrblLink, Grbl), "marlin": (MarlinLink, Marlin), "roarm": (RoArmLink, RoArm)}
+each_dialect = pytest.mark.parametrize("dialect", DIALECTS)
+each_gcode = pytest.mark.parametrize("dialect", ["grbl", "marlin"])
+
+
+def connect(dialect, machine=None, **table):
+    link_type, machine_type = DIALECTS[dialect]
+    machine = machine or machine_type()
+    settings = getattr(ArmSettings.model_validate({dialect: table}), dialect)
+    return Bench(link_type(settings, BOX), machine), machine
+
+
+def closed_at(machine):
+    return [position for closed, position in machine.grips if closed]
+
+
+@each_dialect
+def test_a_pick_follows_the_rigs_sequence_and_grips_only_at_the_fruit(dialect):
+    bench, machine = connect(
+        dialect,
+        approach=[{"gripper": "open"}, {"offset_mm": [-20, 0, 0]}, {"offset_mm": [0, 0, 0]}],
+        retreat=[{"offset_mm": [0, 0, -10]}],
+        drop=[{"to_mm": [100, 200, 0]}, {"gripper": "open"}],
+    )
+    assert bench.pick(FRUIT).outcome is Outcome.DONE
+    assert machine.moves == [(180, -30.5, 100), FRUIT, (200, -30.5, 90), (100, 200, 0)]
+    assert machine.grips[-2:] == [(True, FRUIT), (False, (100, 200, 0))]
+    assert bench.pick((150, 0, 0), fruit=2).outcome is Outcome.DONE
+
+
+def test_waypoints_stay_inside_the_workspace():
+    bench, machine = connect("grbl")
+    bench.pick((0, 0, 590))
+    assert [z for _, _, z in machine.moves] == [600, 590, 600]
+
+
+@each_dialect
+def test_an_expired_pick_sends_nothing(dialect):
+    bench, machine = connect(dialect)
+    assert bench.pick(FRUIT, lifetime_s=0).outcome is Outcome.REFUSED
+    bench.run(1)
+    assert machine.moves == []
+
+
+@each_dialect
+@pytest.mark.parametrize("mishap", ["mute", "reboot"])
+def test_a_move_is_never_sent_again(dialect, mishap):
+    bench, machine = connect(dialect, move_timeout_s=6)
+    bench.submit(FRUIT)
+    bench.until(lambda: machine.moving)
+    if mishap == "mute":
+        machine.mute = True
+    else:
+        machine.reboot()
+    assert bench.result().outcome is Outcome.UNKNOWN
+    bench.run(10)
+    assert len(machine.moves) == 1
+    assert bench.link.failure and bench.link.stopped and not bench.link.ready
+
+
+@pytest.mark.parametrize(
+    ("dialect", "table", "carries_on"),
+    [
+        ("grbl", {}, False),
+        ("marlin", {}, False),
+        ("grbl", {"home": True}, True),
+        ("marlin", {"home": True}, True),
+        ("roarm", {}, True),
+    ],
+)
+def test_after_an_unplug_only_an_arm_that_knows_its_place_goes_on(dialect, table, carries_on):
+    bench, machine = connect(dialect, **table)
+    bench.submit(FRUIT)
+    bench.until(lambda: machine.moving)
+    machine.reboot()
+    bench.replug()
+    assert bench.result().outcome is Outcome.UNKNOWN
+    bench.run(10)
+    assert len(machine.moves) == 1
+    assert bench.link.ready == carries_on
+    assert ("home = true" in bench.link.failure) != carries_on
+
+
+@each_gcode
+@pytest.mark.parametrize("reboots", [False, True])
+def test_a_replug_at_rest_is_harmless_unless_the_zero_was_lost(dialect, reboots):
+    bench, machine = connect(dialect)
+    bench.pick(FRUIT)
+    if reboots:
+        machine.reboot()
+    bench.replug()
+    bench.run(10)
+    assert bench.link.ready != reboots
+
+
+@pytest.mark.parametrize(
+    ("dialect", "machine"), [("marlin", Marlin(endstop_mm=500)), ("roarm", RoArm())]
+)
+def test_a_move_that_silently_ends_short_fails_without_gripping(dialect, machine):
+    bench, _ = connect(dialect, machine)
+    result = bench.pick((560, 0, 0))
+    assert result.outcome is Outcome.FAILED and "stopped at" in result.reason
+    assert closed_at(machine) == []
+    assert bench.pick(FRUIT, fruit=2).outcome is Outcome.DONE
+
+
+def test_an_arm_that_cannot_go_back_either_stays_stopped():
+    bench, machine = connect("grbl")
+    machine.stall_mm = 5
+    assert bench.pick(FRUIT).outcome is Outcome.FAILED
+    assert "could not go back" in bench.link.failure and closed_at(machine) == []
+
+
+@each_gcode
+def test_a_command_that_the_controller_rejects_fails_the_pick(dialect):
+    bench, machine = connect(dialect, grip=[{"send": "M999999"}])
+    result = bench.pick(FRUIT)
+    assert result.outcome is Outcome.FAILED and "M999999" in result.reason
+    assert len(machine.moves) == 2
+
+
+@pytest.mark.parametrize("options", [{"offset": (-100, 20, 3)}, {"inches": True}])
+def test_grbl_reports_are_read_in_work_millimetres(options):
+    bench, machine = connect("grbl", Grbl(**options))
+    assert bench.pick(FRUIT).outcome is Outcome.DONE
+    assert b"\r" not in machine.heard
+
+
+def test_a_locked_grbl_is_homed_if_the_rig_says_so_and_never_unlocked():
+    bench, machine = connect("grbl", Grbl(locked=True))
+    bench.run(10)
+    assert "home = true" in bench.link.failure and b"$X" not in machine.heard
+    bench, _ = connect("grbl", Grbl(locked=True), home=True)
+    assert bench.pick(FRUIT).outcome is Outcome.DONE
+
+
+def test_a_grbl_on_hold_gets_no_move_that_it_could_run_later():
+    bench, machine = connect("grbl")
+    bench.until(lambda: bench.link.ready)
+    machine.held_at_ms = 0
+    assert bench.pick(FRUIT).outcome is Outcome.REFUSED
+    bench.run(2)
+    assert "Hold" in bench.link.problem and not bench.link.ready and machine.moves == []
+    machine.held_at_ms = None
+    assert bench.pick(FRUIT).outcome is Outcome.DONE
+
+
+def stopped_in_motion(dialect):
+    bench, machine = connect(dialect)
+    bench.submit(FRUIT)
+    bench.until(lambda: machine.moving)
+    bench.run(0.05)
+    machine.heard = b""
+    bench.stop()
+    bench.run(2)
+    assert len(machine.moves) == 1 and closed_at(machine) == []
+    return machine
+
+
+def test_grbl_is_reset_only_once_its_hold_is_complete():
+    machine = stopped_in_motion("grbl")
+    assert machine.heard.startswith(b"!") and machine.heard.endswith(b"\x18")
+    assert not machine.reset_in_motion
+
+
+def test_marlin_is_stopped_by_an_unnumbered_line():
+    assert stopped_in_motion("marlin").heard == b"M410\nM107\n"
+
+
+def test_a_roarm_is_stopped_by_saying_nothing():
+    assert stopped_in_motion("roarm").heard == b""
+
+
+def test_marlin_checksums_match_its_manual():
+    assert numbered(0, "M110 N0") == "N0 M110 N0*125"
+    assert numbered(1, "M400") == "N1 M400*38"
+
+
+def test_marlins_request_to_resend_a_move_is_declined():
+    bench, machine = connect("marlin")
+    machine.damage_next_move = True
+    assert bench.pick(FRUIT).outcome is Outcome.FAILED
+    bench.run(2)
+    assert machine.moves == [] and machine.heard.count(b"G1 ") == 1
+
+
+def test_an_m3_is_recognised_and_keeps_its_grip_while_it_retreats():
+    bench, machine = connect("roarm", RoArm(m3=True), pitch_rad=0.3)
+    assert bench.pick(FRUIT).outcome is Outcome.DONE
+    moves = [command for command in machine.commands if command["T"] == 104]
+    assert [(move["t"], move["g"]) for move in moves] == [(0.3, 1.57), (0.3, 1.57), (0.3, 3.14)]
+
+
+@each_dialect
+def test_damaged_replies_never_crash_the_host_or_repeat_a_move(dialect):
+    for seed in range(40):
+        rng, machine = random.Random(seed), DIALECTS[dialect][1]()
+        intact_step = machine.step
+
+        def noisy_step(received, now_ms, rng=rng, intact_step=intact_step):
+            out = bytearray(intact_step(received, now_ms))
+            if out and now_ms > 1500 and rng.random() < 0.1:
+                at = rng.randrange(len(out))
+                out[at : at + 1] = rng.randbytes(rng.randrange(4))
+            return bytes(out)
+
+        machine.step = noisy_step
+        bench, _ = connect(dialect, machine, move_timeout_s=2)
+        bench.run(4)
+        if bench.link.ready:
+            bench.pick(FRUIT)
+        assert closed_at(machine) in ([], [FRUIT])
+
+
+class Sketch(Machine):
+    def __init__(self, *answers):
+        super().__init__()
+        self.answers = answers
+
+    def handle(self, line):
+        yield
+        for answer in self.answers:
+            self.say(answer)
+
+
+def text_pick(sketch, label="ripe", **table):
+    bench = Bench(TextLink(TextSettings(**table)), sketch)
+    return bench.pick((1.4, -20.0, 300.0), fruit=12, label=label), bench
+
+
+def test_text_waits_out_the_bootloader_and_then_writes_one_line():
+    sketch = Sketch()
+    result, bench = text_pick(sketch)
+    assert sketch.heard == b"PICK 12 1 -20 300 mm ripe\n"
+    assert result.outcome is Outcome.DONE and bench.wire.now_s() >= 2
+
+
+@pytest.mark.parametrize(
+    ("label", "token"),
+    [
+        ("très mûr", "tres_mur"),
+        ("a\nPICK 9", "a_PICK_9"),
+        ("熟", "_"),
+        ("{x}!?", "_x_"),
+        ("a" * 99, "a" * 20),
+    ],
+)
+def test_a_label_stays_one_harmless_word(label, token):
+    sketch = Sketch()
+    text_pick(sketch, label, line="{label};{x:.1f}")
+    assert sketch.heard == f"{token};1.4\n".encode()
+
+
+@pytest.mark.parametrize(
+    ("answers", "outcome"),
+    [
+        (["moving", "OK 12"], Outcome.DONE),
+        (["NO 12 jammed"], Outcome.FAILED),
+        (["OK 1", "OK 123"], Outcome.UNKNOWN),
+    ],
+)
+def test_text_replies_count_only_for_their_own_fruit(answers, outcome):
+    sketch = Sketch(*answers)
+    result, _ = text_pick(sketch, reply="OK {fruit}", failed_reply="NO {fruit}")
+    assert result.outcome is outcome and sketch.heard.count(b"\n") == 1
