@@ -59,12 +59,16 @@ def files_under(folder: Path, suffixes: Iterable[str]) -> list[Path]:
     return sorted(found, key=natural_order)
 
 
+def refuse_if_input(path: Path, inputs: Iterable[Path]) -> None:
+    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+        raise InputError(f"{path} is also an input, and would be replaced. Choose another name.")
+
+
 def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuse, before any work is done, an output that is an input or cannot be written."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file to write.")
-    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
-        raise InputError(f"{path} is also an input, and would be replaced. Choose another name.")
+    refuse_if_input(path, inputs)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()
@@ -80,8 +84,9 @@ def written_whole(path: Path) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix=".ripeline-", dir=path.parent) as drafts:
             draft = Path(drafts, path.name)
             yield draft
-            with draft.open("r+b") as file:
-                os.fsync(file.fileno())
+            if draft.is_file():
+                with draft.open("r+b") as file:
+                    os.fsync(file.fileno())
             draft.replace(path)
     except OSError as error:
         raise JobError(f"Cannot write {path}: {error.strerror or error}.") from error

@@ -46,3 +46,13 @@ def blob_detector(tmp_path_factory):
 @pytest.fixture(scope="session")
 def colour_classifier(tmp_path_factory):
     return made_up.colour_classifier(tmp_path_factory.mktemp("models") / "colour.onnx")
+
+
+@pytest.fixture(scope="session")
+def orchard_video(tmp_path_factory):
+    """A pan along 8 ripe and 8 unripe fruit and back, with a blackout on the way."""
+    fruit = [(x + 200, *rest) for x, *rest in made_up.scattered_fruit(500, 200, 16)]
+    row = made_up.with_fruit(made_up.foliage(900, 200), fruit)
+    frames = [row[:, x : x + 320] for x in (*range(0, 580, 58), *range(580, -1, -58))]
+    frames[6:6] = [frames[0] * 0] * 3
+    return made_up.write_video(tmp_path_factory.mktemp("videos") / "row.mp4", frames)

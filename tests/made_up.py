@@ -134,7 +134,7 @@ def blob_detector(path, tile_px=128, **card_fields):
     return _save(path, text, constants, card)
 
 
-def colour_classifier(path, **card_fields):
+def colour_classifier(path, sureness=1, **card_fields):
     """Ripe where the middle of the crop has much less green than red."""
     text = """colour (float[1, 16, 16, 3] crop) => (float[1, 2] logits) {
         middle = Slice(crop, starts, ends, axes)
@@ -145,7 +145,7 @@ def colour_classifier(path, **card_fields):
         "starts": np.array([5, 5], np.int64),
         "ends": np.array([11, 11], np.int64),
         "axes": np.array([1, 2], np.int64),
-        "weights": [[8.0, 0], [0, 14], [0, 0]],
+        "weights": sureness * np.array([[8.0, 0], [0, 14], [0, 0]]),
     }
     spec = InputSpec(width_px=16, height_px=16, std=(255,) * 3)
     card = Card(

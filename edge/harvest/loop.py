@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -12,20 +13,16 @@ import numpy as np
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from ripeline.edge.errors import InputError, JobError
-from ripeline.edge.geometry.locator import Locator
+from ripeline.edge.errors import JobError
 from ripeline.edge.geometry.preparing import prepared
 from ripeline.edge.harvest.memory import Memory
 from ripeline.edge.harvest.observation import Observation, Observer
-from ripeline.edge.harvest.picker import Case, Dispatch, Picker
-from ripeline.edge.harvest.policy import Action, Policy
-from ripeline.edge.names import class_index
-from ripeline.edge.perception.perceiver import Perceiver
-from ripeline.edge.rig.tables import PolicyTable, Rig
+from ripeline.edge.harvest.picker import Case, Picker
+from ripeline.edge.harvest.policy import Action
+from ripeline.edge.harvest.witness import Witness
+from ripeline.edge.rig.tables import Rig
 from ripeline.edge.sources.frame import Frame, Source
-from ripeline.edge.sources.opening import open_source
 from ripeline.firmware_bridge.arm import Arm, Outcome
-from ripeline.firmware_bridge.connect import open_arm
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +39,7 @@ class Summary:
     reasons: dict[str, int]
     not_sent: dict[str, int]  # fruit worth picking, by what held them back
     skipped: list[str]
-    interrupted: bool
+    interrupted: bool  # Ctrl-C cut a recording short; for a camera it is the usual end
 
 
 class Simulation(Source, Protocol):
@@ -57,64 +54,7 @@ class Simulation(Source, Protocol):
         """Is shown what was decided about each frame."""
 
 
-def run_rig(
-    rig: Rig,
-    allow_motion: bool = False,
-    forget: bool = False,
-    simulation: Simulation | None = None,
-) -> Summary:
-    """Pick until the source ends or Ctrl-C is pressed. `forget` drops earlier runs' fruit."""
-    if rig.camera.source is None or rig.models.detector is None:
-        raise InputError(
-            "Give a source and a detector, as --source and --detector or in a rig file."
-        )
-    source = simulation or open_source(rig.camera.source, rig.camera.sequence)
-    perceiver = Perceiver.load(
-        rig.models.detector,
-        rig.models.classifier,
-        min_score=rig.models.min_score,
-        fruit_px=rig.camera.fruit_px,
-    )
-    policy = make_policy(rig.policy, perceiver, source.sequence)
-    locator = Locator(rig.geometry, rig.lens, rig.stereo) if rig.geometry else None
-    dispatch = make_dispatch(rig)
-    arm = None
-    if rig.arm.port:
-        arm = open_arm(rig.arm, unit=dispatch.unit, may_move=source.live or allow_motion)
-    with contextlib.closing(arm) if arm else contextlib.nullcontext():
-        memory = None
-        if arm and simulation:  # each simulated world is new, so earlier runs say nothing of it
-            arm = simulation.attach(arm)
-        elif arm:
-            memory = Memory.of_arm(rig.arm, rig.policy.remember_s, forget)
-            dispatch = replace(dispatch, earlier_unknown=() if forget else arm.earlier_unknown)
-        picker = Picker(policy, dispatch, single_look=not source.sequence)
-        observer = Observer(perceiver, locator, source.sequence, memory.earlier if memory else ())
-        run = _Run(rig, source, observer, picker, arm, memory, simulation)
-        with contextlib.suppress(KeyboardInterrupt):
-            run.to_the_end()
-    return run.summary()
-
-
-def make_dispatch(rig: Rig) -> Dispatch:
-    return Dispatch(
-        unit="mm" if rig.geometry else "px",
-        workspace=rig.arm.workspace,
-        max_age_s=rig.policy.max_age_s,
-        motion=rig.motion,
-        tolerance_mm=rig.policy.tolerance_mm,
-    )
-
-
-def make_policy(table: PolicyTable, perceiver: Perceiver, sequence: bool) -> Policy:
-    pick_ids = tuple(sorted({class_index(name, perceiver.classes) for name in table.pick}))
-    if not pick_ids:
-        log.info("No --pick class is given, so fruit are only counted.")
-    threshold = table.threshold or perceiver.card.thresholds.pick
-    return Policy(perceiver.classes, pick_ids, threshold, table.looks if sequence else 1)
-
-
-class _Run:
+class Loop:
     def __init__(
         self,
         rig: Rig,
@@ -124,6 +64,7 @@ class _Run:
         arm: Arm | None,
         memory: Memory | None,
         simulation: Simulation | None,
+        witnesses: Sequence[Witness],
     ) -> None:
         self._rig = rig
         self._source = source
@@ -132,6 +73,7 @@ class _Run:
         self._arm = arm
         self._memory = memory
         self._simulation = simulation
+        self._witnesses = witnesses
         self._clock = simulation.now_s if simulation else time.monotonic
         # A live world never waits for the arm. A recording can, so it loses no pick.
         self._world_waits = not (source.live or simulation)
@@ -139,22 +81,35 @@ class _Run:
         self._frames = 0
         self._finished = False
 
-    def to_the_end(self) -> None:
+    def run(self) -> Summary:
+        try:
+            with contextlib.suppress(KeyboardInterrupt):
+                self._to_the_end()
+        finally:
+            if self._arm:  # before all else, however the run ended
+                self._arm.close()
+                self._collect_results()
+        return self._summary()
+
+    def _to_the_end(self) -> None:
         frames = tqdm(self._source, "Running", self._source.length, unit="frame", disable=None)
         with frames, logging_redirect_tqdm([logging.getLogger("ripeline")]):
             for frame in frames:
                 self._frames += 1
                 self._collect_results()
-                self._take(prepared(frame, self._rig.stereo, self._rig.colour))
+                self._take(frame)
         self._finished = True
 
-    def _take(self, frame: Frame) -> None:
+    def _take(self, captured: Frame) -> None:
+        frame = prepared(captured, self._rig.stereo, self._rig.colour)
         locator = self._observer.locator
         on_its_way = not self._world_waits and frame.time_s < self._at_rest_since_s
         if on_its_way and locator and locator.needs_arm_at_rest(frame):
             return
         observation = self._observer.observe(frame, self._travel_mm(frame))
         cases = self._picker.observe(observation)
+        for witness in self._witnesses:
+            witness.saw(captured, observation, cases)
         if self._arm:
             self._dispatch(self._arm, observation)
         if self._simulation:
@@ -169,10 +124,12 @@ class _Run:
     def _dispatch(self, arm: Arm, observation: Observation) -> None:
         if self._world_waits and self._picker.has_pick:
             self._wait_for(arm)
-        while arm.ready:
+        while arm.ready and self._picker.has_pick:
             self._collect_results()
             now_s = observation.time_s if self._world_waits else self._clock()
             pick = self._picker.next_pick(now_s)
+            for witness in self._witnesses:
+                witness.asked(now_s, pick)
             if pick is None:
                 break
             if self._memory:
@@ -195,6 +152,8 @@ class _Run:
     def _collect_results(self) -> None:
         for result in self._arm.results() if self._arm else ():
             self._picker.report(result)
+            for witness in self._witnesses:
+                witness.heard(result)
             self._at_rest_since_s = self._clock()
             if self._memory:
                 self._memory.ended(result.fruit, started=result.outcome is not Outcome.REFUSED)
@@ -202,8 +161,7 @@ class _Run:
             reason = f" ({result.reason})" if result.reason else ""
             log.log(level, "Fruit %d: %s%s", result.fruit, result.outcome.value, reason)
 
-    def summary(self) -> Summary:
-        self._collect_results()
+    def _summary(self) -> Summary:
         tally = self._picker.tally()
         actions, reasons = Counter[Action](), Counter[str]()
         for decision, count in tally.decisions.most_common():
@@ -217,5 +175,5 @@ class _Run:
             reasons=dict(reasons),
             not_sent=dict(tally.waiting),
             skipped=self._source.skipped,
-            interrupted=not self._finished,
+            interrupted=not (self._finished or self._source.live),
         )

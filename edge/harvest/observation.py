@@ -1,7 +1,7 @@
 """All that tracking and deciding are told about one frame, and how it is got from the pixels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from ripeline.edge.geometry.locator import Locator
 from ripeline.edge.harvest.memory import Scene
 from ripeline.edge.harvest.recall import Recall
 from ripeline.edge.perception.perceiver import Perceiver, Sightings
+from ripeline.edge.perception.quality import why_unfit
 from ripeline.edge.sources.frame import Frame
 from ripeline.edge.tracking.features import Features, find_features
 from ripeline.edge.tracking.places import PlaceFinder
@@ -28,6 +29,7 @@ class Observation:
     travel_mm: np.ndarray | None = None  # (3,): the controller's odometry at `time_s`
     # (N, 4): where this frame shows the spots at which earlier runs tried fruit.
     tried_px: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))
+    unfit: str = ""  # why the frame is too poor to judge or pick by
 
 
 class Observer:
@@ -66,9 +68,23 @@ class Observer:
         tried_px = np.zeros((0, 4))
         if self._recall and len(sightings.found):
             tried_px = self._recall.tried_px(self.features, view.place, not self._places)
-        seen = (frame.time_s, frame.size_px, sightings, view)
+        xyxy_px = sightings.found.xyxy_px
+        in_pixels = Observation(
+            frame.time_s,
+            frame.size_px,
+            sightings,
+            view,
+            positions=np.pad(boxes.centres(xyxy_px).astype(float), ((0, 0), (0, 1))),
+            tried_px=tried_px,
+            unfit=why_unfit(frame.rgb, xyxy_px),
+        )
         if self.locator is None:
-            centres_px = boxes.centres(sightings.found.xyxy_px).astype(float)
-            return Observation(*seen, np.pad(centres_px, ((0, 0), (0, 1))), tried_px=tried_px)
-        at = self.locator.locate(sightings.found.xyxy_px, frame)
-        return Observation(*seen, at.centres_mm, at.errors_mm, at.diameters_mm, travel_mm, tried_px)
+            return in_pixels
+        at = self.locator.locate(xyxy_px, frame)
+        return replace(
+            in_pixels,
+            positions=at.centres_mm,
+            errors_mm=at.errors_mm,
+            diameters_mm=at.diameters_mm,
+            travel_mm=travel_mm,
+        )

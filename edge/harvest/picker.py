@@ -82,6 +82,7 @@ class Picker:
         self._closed = Tally()
         self._queue: list[Case] = []
         self._seen_at_s = -math.inf
+        self._unfit = ""
         self._platform = Platform(MotionTable(source="still") if single_look else dispatch.motion)
         self._placed: set[Case] = set()  # those with a position in the newest frame
         self._tried: deque[tuple[int, np.ndarray]] = deque(maxlen=_MAX_TRIED_PLACES)
@@ -94,6 +95,8 @@ class Picker:
         )
         for fruit in tracked.gone:
             self._count(self._cases.pop(fruit.number), self._closed)
+        self._unfit = observation.unfit
+        clear = tracked.clear & (not self._unfit)
         seen: dict[int, Case] = {}
         for index, one in enumerate(tracked.fruit):
             if one is None:
@@ -101,17 +104,17 @@ class Picker:
             if one.number not in self._cases:
                 self._cases[one.number] = Case(one, Maturity(len(self.policy.classes)))
             case = self._cases[one.number]
-            case.maturity.add(observation.sightings.probabilities[index], tracked.clear[index])
+            case.maturity.add(observation.sightings.probabilities[index], clear[index])
             case.xyxy_px = found.xyxy_px[index]
             case.position = tuple(observation.positions[index].tolist())
             case.tried_earlier |= _lies_on(case.xyxy_px, observation.tried_px)
             seen[index] = case
         if self.dispatch.unit == "mm":
-            self._place({i: case for i, case in seen.items() if tracked.clear[i]}, observation)
+            self._place({i: case for i, case in seen.items() if clear[i]}, observation)
         for index, case in seen.items():
             if not case.sent:
                 case.decision = self._decide(case)
-                case.waits_for = self._obstacle(case, tracked.clear[index], observation.time_s)
+                case.waits_for = self._obstacle(case, clear[index], observation.time_s)
                 ripe = case.decision.action is Action.PICK or case.decision == _TRIED_EARLIER
                 case.fruit.wanted |= ripe
         # Only the newest frame's fruit are offered, so a position always comes from a fresh look.
@@ -203,6 +206,8 @@ class Picker:
 
     def _decide(self, case: Case) -> Decision:
         decision = self.policy.decide(case.maturity)
+        if decision.action is Action.LOOK_AGAIN and self._unfit:
+            return Decision(Action.LOOK_AGAIN, self._unfit)
         if decision.action is not Action.PICK:
             return decision
         if not (case.fruit.confirmed or self._single_look):
@@ -233,7 +238,7 @@ class Picker:
         if case.decision.action is not Action.PICK:
             return ""
         if not clear:
-            return "the frame's edge cuts it"
+            return self._unfit or "the frame's edge cuts it"
         if self.dispatch.unit == "px":
             return ""
         if not self._platform.known:

@@ -1,5 +1,6 @@
 """The fruit of every frame of a source, as a COCO file."""
 
+import contextlib
 import logging
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,11 @@ def detect_source(source: Source, perceiver: Perceiver, draw: Path | None = None
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
     frames = tqdm(source, "Detecting", source.length, unit="frame", disable=None)
-    with frames, logging_redirect_tqdm([logging.getLogger("ripeline")]):
+    # A camera has no end but Ctrl-C.
+    until_stopped = (
+        contextlib.suppress(KeyboardInterrupt) if source.live else contextlib.nullcontext()
+    )
+    with until_stopped, frames, logging_redirect_tqdm([logging.getLogger("ripeline")]):
         for image_id, frame in enumerate(frames, 1):
             sightings = perceiver.see(frame.rgb)
             width, height = frame.size_px

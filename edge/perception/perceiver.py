@@ -7,6 +7,7 @@ import numpy as np
 
 from ripeline.edge.detections import Detections
 from ripeline.edge.models.loading import load_model
+from ripeline.edge.models.model import Model
 from ripeline.edge.perception.classifier import Classifier
 from ripeline.edge.perception.detector import Detector
 from ripeline.edge.perception.scaling import FruitPx
@@ -33,6 +34,11 @@ class Perceiver:
         # The card of the model that names the fruit.
         self.card = (classifier or detector).card
         self.classes = self.card.classes
+
+    @property
+    def models(self) -> dict[str, Model]:
+        parts = {"detector": self.detector, "classifier": self.classifier}
+        return {role: part.model for role, part in parts.items() if part}
 
     @classmethod
     def load(

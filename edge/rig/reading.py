@@ -12,6 +12,7 @@ from ripeline.edge.errors import InputError, describe_invalid
 from ripeline.edge.files import read_text
 from ripeline.edge.models.loading import STARTER_PREFIX
 from ripeline.edge.rig.tables import Rig
+from ripeline.edge.sources.opening import is_camera
 
 MAX_RIG_MB = 1
 
@@ -20,6 +21,7 @@ _PATH_KEYS = (
     ("models", "detector"),
     ("models", "classifier"),
     ("arm", "journal"),
+    ("record", "file"),
 )
 
 
@@ -67,7 +69,7 @@ def read_tables(path: Path) -> dict[str, Any]:
     for table, key in _PATH_KEYS:
         value = tables[table].get(key) if isinstance(tables.get(table), dict) else None
         if isinstance(value, str) and not value.startswith(STARTER_PREFIX):
-            if key == "source" and is_simulated(value):
+            if key == "source" and (is_simulated(value) or is_camera(value)):
                 continue
             tables[table][key] = str(path.parent / Path(value.replace("\\", "/")).expanduser())
     return tables

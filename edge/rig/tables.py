@@ -1,5 +1,6 @@
 """What a rig file may hold."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, field_validator
@@ -16,6 +17,7 @@ from ripeline.edge.harvest.policy import MAX_LOOKS
 from ripeline.edge.models.card import Fraction
 from ripeline.edge.perception.scaling import FruitPx, parse_fruit_px
 from ripeline.edge.schema import Table
+from ripeline.edge.sources.cameras.device import CameraSettings
 from ripeline.firmware_bridge.settings import ArmSettings
 
 FORMAT_VERSION = 1
@@ -25,7 +27,7 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-class CameraTable(Table):
+class CameraTable(CameraSettings):
     source: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
     sequence: bool = False
     fruit_px: FruitPx | None = None
@@ -58,6 +60,17 @@ class PolicyTable(Table):
     remember_s: NonNegativeFloat = 3600.0
 
 
+class RecordTable(Table):
+    file: Path | None = None
+    max_mb: Annotated[float, Field(ge=0.1)] = 4096
+
+
+class ViewTable(Table):
+    on: bool = False
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] | None = None
+
+
 class Rig(Table):
     format_version: int = FORMAT_VERSION
     camera: CameraTable = CameraTable()
@@ -69,6 +82,8 @@ class Rig(Table):
     colour: ColourTable | None = None
     motion: MotionTable = MotionTable()
     arm: ArmSettings = ArmSettings()
+    record: RecordTable = RecordTable()
+    view: ViewTable = ViewTable()
 
     @field_validator("format_version")
     @classmethod

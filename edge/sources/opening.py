@@ -1,19 +1,70 @@
 """From the SOURCE that a user types to a source of frames."""
 
+import re
+from functools import partial
 from pathlib import Path
 
 from ripeline.edge.errors import InputError
+from ripeline.edge.sources.cameras.device import CameraSettings, Stream
+from ripeline.edge.sources.cameras.live import LiveSource
+from ripeline.edge.sources.cameras.opencv import csi_frames, usb_frames
+from ripeline.edge.sources.cameras.picamera import picamera_frames
+from ripeline.edge.sources.cameras.realsense import realsense_frames
 from ripeline.edge.sources.folder import PhotoSource
 from ripeline.edge.sources.frame import Source
 from ripeline.edge.sources.photos import PHOTO_SUFFIXES
 
+_CAMERA = re.compile(
+    r"(?P<index>\d{1,3})|(?P<device>/dev/.+)|(?P<address>rtsps?://.+)"
+    r"|(?P<kind>picamera|csi)(:(?P<number>\d))?|realsense",
+    re.IGNORECASE,
+)
 
-def open_source(name: str | Path, sequence: bool = False) -> Source:
+
+def is_camera(name: str) -> bool:
+    match = _CAMERA.fullmatch(name)
+    return match is not None and not (
+        match["device"] and (Path(name).is_file() or Path(name).is_dir())
+    )
+
+
+def without_password(text: str) -> str:
+    """For logs and recordings. Some cameras take the password in the query."""
+    text = re.sub(r"(?i)(rtsps?://)[^\s?]*@", r"\1***@", text)
+    return re.sub(r"(?i)([?&/_](?:password|passwd|pass|pwd|token|key)=)[^&\s\"']*", r"\1***", text)
+
+
+def open_source(
+    name: str | Path, sequence: bool = False, settings: CameraSettings | None = None
+) -> Source:
+    if isinstance(name, str) and is_camera(name):
+        settings = settings or CameraSettings()
+        return LiveSource(
+            without_password(name), _camera_stream(name, settings), settings.timeout_s
+        )
     path = Path(name)
     if not (path.is_dir() or path.is_file()):
-        raise InputError(f"There is no photo, folder or video file {name}.")
+        raise InputError(
+            f"There is no photo, folder or video file {without_password(str(name))}. A camera is "
+            "a number, /dev/videoN, picamera, csi, realsense or an rtsp:// address."
+        )
     if path.is_dir() or path.suffix.lower() in PHOTO_SUFFIXES:
         return PhotoSource(path, sequence)
     from ripeline.edge.sources.video import VideoSource  # FFmpeg is slow to load
 
     return VideoSource(path)
+
+
+def _camera_stream(name: str, settings: CameraSettings) -> Stream:
+    match = _CAMERA.fullmatch(name)
+    assert match
+    if match["address"]:
+        from ripeline.edge.sources.cameras.rtsp import rtsp_frames
+
+        return partial(rtsp_frames, name, settings)
+    if match["index"] or match["device"]:
+        return partial(usb_frames, match["device"] or int(name), settings)
+    if match["kind"]:
+        frames = csi_frames if match["kind"].lower() == "csi" else picamera_frames
+        return partial(frames, int(match["number"] or 0), settings)
+    return partial(realsense_frames, settings)

@@ -9,7 +9,7 @@ import sys
 
 import typer
 
-from ripeline.cli import arm, convert, perceive, run, train
+from ripeline.cli import arm, convert, doctor, perceive, replay, run, train
 
 app = typer.Typer(
     help="Fruit models on harvest robots and UAV images.",
@@ -23,6 +23,8 @@ app.command()(perceive.inspect)
 app.command()(perceive.detect)
 app.command("eval")(perceive.evaluate)
 app.command()(run.run)
+app.command()(replay.replay)
+app.command()(doctor.doctor)
 app.add_typer(train.app, name="train")
 app.add_typer(arm.app, name="arm")
 

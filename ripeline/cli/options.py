@@ -22,3 +22,6 @@ FruitPxOption = Annotated[
     str | None,
     typer.Option(metavar="MIN-MAX", help="How many pixels across fruit are in these frames."),
 ]
+PickOption = Annotated[
+    list[str] | None, typer.Option(metavar="CLASS", help="A class to pick; may be repeated.")
+]

@@ -6,18 +6,28 @@ from typing import Annotated
 
 import typer
 
-from ripeline.cli.options import ClassifierOption, DetectorOption, FruitPxOption, MinScoreOption
+from ripeline.cli.options import (
+    ClassifierOption,
+    DetectorOption,
+    FruitPxOption,
+    MinScoreOption,
+    PickOption,
+)
 from ripeline.cli.output import JsonFlag, counts, show
 
 
 def run(
     rig: Annotated[Path | None, typer.Argument(help="A rig file. Options override it.")] = None,
-    source: Annotated[str | None, typer.Option(help="A photo, a folder or a video.")] = None,
+    source: Annotated[
+        str | None,
+        typer.Option(
+            help="A photo, folder, video, camera number or device, "
+            "picamera, csi, realsense, rtsp:// address, or sim."
+        ),
+    ] = None,
     detector: DetectorOption = None,
     classifier: ClassifierOption = None,
-    pick: Annotated[
-        list[str] | None, typer.Option(metavar="CLASS", help="A class to pick; may be repeated.")
-    ] = None,
+    pick: PickOption = None,
     arm: Annotated[
         str | None,
         typer.Option(help="sim, PORT, text:PORT, grbl:PORT, marlin:PORT or roarm:PORT."),
@@ -33,11 +43,22 @@ def run(
     forget: Annotated[
         bool, typer.Option("--forget", help="Try again the fruit that earlier runs tried.")
     ] = False,
+    record: Annotated[
+        Path | None, typer.Option(metavar="FILE.mcap", help="Record the run, for `replay`.")
+    ] = None,
+    record_max_mb: Annotated[
+        float | None, typer.Option(help="The recording's size cap. [default: 4096]")
+    ] = None,
+    view: Annotated[bool, typer.Option("--view", help="Serve a live page.")] = False,
+    view_host: Annotated[
+        str | None, typer.Option(help="0.0.0.0 opens the page to the network, with a token.")
+    ] = None,
+    view_port: Annotated[int | None, typer.Option(help="[default: 8642, or a free one]")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Track fruit, decide on each, and send each pick to the arm once."""
-    from ripeline.edge.harvest.loop import run_rig
     from ripeline.edge.rig.reading import load_rig
+    from ripeline.edge.running import run_rig
 
     options = {
         "camera.source": source,
@@ -48,6 +69,11 @@ def run(
         "models.min_score": min_score,
         "policy.pick": pick or None,
         "arm.port": arm,
+        "record.file": record,
+        "record.max_mb": record_max_mb,
+        "view.on": view or bool(view_host) or view_port is not None or None,
+        "view.host": view_host,
+        "view.port": view_port,
     }
     summary = run_rig(load_rig(rig, options), allow_motion, forget)
     lines = [

@@ -1,0 +1,52 @@
+"""The crops that a run was least sure of, as class folders for the next training."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from ripeline.edge import boxes
+from ripeline.edge.errors import InputError
+from ripeline.edge.files import written_whole
+from ripeline.edge.outputs.drawing import jpeg_bytes
+from ripeline.edge.perception.classifier import cut_out
+from ripeline.edge.recording.reader import Recording
+
+# More looks at one fruit teach little, and would drown the others.
+_CROPS_PER_FRUIT = 3
+_SURE_PROBABILITY = 0.8
+_SURE_SCORE = 0.5
+_NOTE = "These crops are model-labelled, and the model was unsure. Sort them before you train.\n"
+
+
+def export_doubtful(recording: Recording, folder: Path) -> int:
+    """Returns how many crops were written."""
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not an empty folder. Export into a new one.")
+    setup = recording.setup
+    margin = [*setup.models.values()][-1].card.input.crop_margin
+    exported: Counter[int] = Counter()
+    with written_whole(folder) as draft:
+        draft.mkdir()
+        (draft / "README.md").write_text(_NOTE)
+        for frame, seen in enumerate(recording.frames()):
+            sightings = seen.observation.sightings
+            for case in seen.decisions if seen.has_frame else ():
+                row = boxes.iou(sightings.found.xyxy_px, np.array(case["xyxy_px"])).argmax()
+                probabilities = sightings.probabilities[row]
+                name = setup.policy.classes[probabilities.argmax()]
+                if "classifier" in setup.models:
+                    sure = probabilities.max() >= _SURE_PROBABILITY
+                else:
+                    sure = sightings.found.score[row] >= _SURE_SCORE
+                if (sure and name == case["class"]) or exported[case["fruit"]] >= _CROPS_PER_FRUIT:
+                    continue
+                exported[case["fruit"]] += 1
+                # The shared start of the names keeps one fruit's crops in one split.
+                file_name = f"{recording.path.stem}-fruit{case['fruit']}_{frame}.jpg"
+                path = draft / re.sub(r"[^\w -]", "_", case["class"]) / file_name
+                path.parent.mkdir(exist_ok=True)
+                crop = cut_out(seen.frame.rgb, sightings.found.xyxy_px[row], margin)
+                path.write_bytes(jpeg_bytes(crop, quality=95))
+    return exported.total()

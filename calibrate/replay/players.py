@@ -1,0 +1,81 @@
+"""The real tracker and policy, fed from a recording. Nothing here can reach a port."""
+
+from dataclasses import replace
+
+from ripeline.edge.errors import InputError
+from ripeline.edge.geometry.preparing import prepared
+from ripeline.edge.harvest import parts
+from ripeline.edge.harvest.observation import Observer
+from ripeline.edge.harvest.picker import Picker
+from ripeline.edge.models.loading import load_model
+from ripeline.edge.models.model import Model, Network
+from ripeline.edge.perception.classifier import Classifier
+from ripeline.edge.perception.detector import Detector
+from ripeline.edge.perception.perceiver import Perceiver
+from ripeline.edge.recording.messages import Message, case_message
+from ripeline.edge.recording.reader import Recording, Seen
+from ripeline.edge.recording.setup import RecordedModel
+from ripeline.edge.rig.tables import Rig
+from ripeline.firmware_bridge.arm import Pick, PickResult
+
+
+class Player:
+    """With a `perceiver` it looks at the recorded pictures, and without at the recorded boxes."""
+
+    def __init__(self, recording: Recording, rig: Rig, perceiver: Perceiver | None) -> None:
+        setup = recording.setup
+        card = perceiver.card if perceiver else [*setup.models.values()][-1].card
+        self.picker = Picker(
+            parts.make_policy(rig.policy, card, setup.sequence),
+            parts.make_dispatch(rig, setup.earlier_unknown),
+            single_look=not setup.sequence,
+        )
+        self._rig = rig
+        self._observer = perceiver and Observer(perceiver, parts.make_locator(rig), setup.sequence)
+        self._sent_as: dict[int, int] = {}  # the recorded pick's fruit, and ours in its place
+
+    def see(self, seen: Seen) -> list[Message]:
+        observation = seen.observation
+        if self._observer:
+            frame = prepared(seen.frame, self._rig.stereo, self._rig.colour)
+            fresh = self._observer.observe(frame, observation.travel_mm)
+            observation = replace(fresh, tried_px=observation.tried_px)
+        cases = self.picker.observe(observation)
+        return [case_message(case, self.picker.policy.classes) for case in cases]
+
+    def ask(self, now_s: float, recorded: Pick | None) -> Pick | None:
+        pick = self.picker.next_pick(now_s)
+        if pick and recorded:
+            self._sent_as[recorded.fruit] = pick.fruit
+        return pick
+
+    def hear(self, result: PickResult) -> None:
+        if result.fruit in self._sent_as:
+            self.picker.report(replace(result, fruit=self._sent_as.pop(result.fruit)))
+
+
+def recorded_model(recording: Recording, role: str) -> Model | None:
+    """From inside the recording or, if it was too large for that, from where it was."""
+    recorded = recording.setup.models.get(role)
+    if recorded is None:
+        return None
+    if role in recording.attachments:
+        return Model(Network(recorded.file_name, recording.attachments[role]), recorded.card)
+    place = getattr(recording.setup.rig.models, role)
+    beside = recording.path.with_name(recorded.file_name)
+    model = load_model(beside if beside.is_file() else place)
+    if RecordedModel.of(model).sha256 != recorded.sha256:
+        raise InputError(
+            f"{model.network.name} is not the {role} that made {recording.path}. Put that one "
+            f"beside the recording, as {recorded.file_name}."
+        )
+    return model
+
+
+def perceiver_of(rig: Rig, detector: Model | None, classifier: Model | None) -> Perceiver:
+    assert detector
+    return Perceiver(
+        Detector(detector, rig.camera.fruit_px),
+        Classifier(classifier) if classifier else None,
+        rig.models.min_score,
+    )

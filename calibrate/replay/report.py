@@ -1,0 +1,53 @@
+"""The page that shows which fruit a replay changed."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ripeline.calibrate.replay.history import Change, Story
+from ripeline.calibrate.replay.replaying import Replay, Variation
+from ripeline.edge.files import write_whole
+from ripeline.edge.pages import render_page
+from ripeline.edge.perception.classifier import cut_out
+from ripeline.edge.recording.reader import Recording
+
+MAX_SHOWN = 500
+
+
+def describe(change: Change) -> dict[str, Any]:
+    def side(story: Story | None) -> dict[str, Any] | None:
+        keys = ("fruit", "class", "action", "reason")
+        return None if story is None else {key: story.verdict[key] for key in keys}
+
+    return {"why": change.why, "before": side(change.before), "after": side(change.after)}
+
+
+def write_report(path: Path, recording: Recording, variation: Variation, replay: Replay) -> None:
+    shown = replay.changes[:MAX_SHOWN]
+    rows = [
+        describe(change) | {"crop": crop}
+        for change, crop in zip(shown, _crops(recording, shown), strict=True)
+    ]
+    page = render_page(
+        __package__,
+        "replay.html",
+        name=recording.path.name,
+        variation=variation,
+        replay=replay,
+        rows=rows,
+    )
+    write_whole(path, page)
+
+
+def _crops(recording: Recording, changes: list[Change]) -> list[np.ndarray | None]:
+    wanted = defaultdict(list)
+    for index, change in enumerate(changes):
+        if story := change.after or change.before:
+            wanted[story.best_frame].append((index, story.best_xyxy_px))
+    crops: list[np.ndarray | None] = [None] * len(changes)
+    for frame, seen in enumerate(recording.frames()):
+        for index, xyxy_px in wanted.get(frame, ()):
+            crops[index] = cut_out(seen.frame.rgb, xyxy_px, margin=0.2).copy()
+    return crops

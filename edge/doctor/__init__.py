@@ -1,0 +1,44 @@
+"""`ripeline doctor`: a preflight of the whole rig that moves nothing."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from ripeline.edge.doctor.install import check_install
+from ripeline.edge.doctor.machine import check_disk, check_heat, check_port
+from ripeline.edge.doctor.skipping import NotApplicable
+from ripeline.edge.doctor.vision import Vision
+from ripeline.edge.errors import InputError
+from ripeline.edge.rig.tables import Rig
+from ripeline.firmware_bridge.errors import ArmError
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["ok", "failed", "skipped"]
+    detail: str  # for a failure, also how to fix it
+
+
+def examine(rig: Rig) -> Iterator[Check]:
+    """Every check runs, so that one pass lists all there is to fix."""
+    vision = Vision(rig)
+    checks: dict[str, Callable[[], str]] = {
+        "install": check_install,
+        "models": vision.check_models,
+        "classes": vision.check_classes,
+        "camera": vision.check_camera,
+        "calibration": vision.check_calibration,
+        "workspace": vision.check_workspace,
+        "port": lambda: check_port(rig),
+        "speed": vision.check_speed,
+        "disk": lambda: check_disk(rig),
+        "throttling": check_heat,
+    }
+    for name, check in checks.items():
+        try:
+            yield Check(name, "ok", check())
+        except NotApplicable as reason:
+            yield Check(name, "skipped", str(reason))
+        except (InputError, ArmError) as error:
+            yield Check(name, "failed", str(error))

@@ -1,0 +1,70 @@
+"""Checks of the port, the disk and the board."""
+
+import os
+import shutil
+from pathlib import Path
+
+from ripeline.edge.board import cpu_temperature_c, pi_throttling
+from ripeline.edge.doctor.skipping import NotApplicable
+from ripeline.edge.errors import InputError
+from ripeline.edge.rig.tables import Rig
+from ripeline.firmware_bridge.connect import DIALECTS, check_arm, split_arm
+from ripeline.firmware_bridge.journal import default_path
+
+_MIN_FREE_MB = 200
+_HOT_C = 80  # a Pi slows down from here
+
+
+def check_port(rig: Rig) -> str:
+    if not rig.arm.port:
+        raise NotApplicable("the rig names no arm, so nothing will be sent")
+    dialect, port = split_arm(rig.arm.port)
+    if dialect not in DIALECTS:
+        report = check_arm(rig.arm.port, rig.arm.baud)
+        if not report.passed:
+            failed = "; ".join(f"{f.name}: {f.problem}" for f in report.findings if f.problem)
+            raise InputError(f"The controller fails `ripeline arm check {rig.arm.port}`: {failed}")
+        return f"{rig.arm.port} passes the protocol's checks"
+    # Opening the port restarts these controllers, and a RoArm then moves to its start pose.
+    if "://" in port:
+        raise NotApplicable(f"{port} is not opened, as that could move the arm")
+    if not Path(port).exists():
+        raise InputError(f"There is no port {port}. Check the cable, and `ls /dev/serial/by-id`.")
+    if not os.access(port, os.R_OK | os.W_OK):
+        raise InputError(f"No permission to use {port}. Join the dialout group, then log in again.")
+    return f"{port} is there; it is not opened, as that could move the arm"
+
+
+def check_disk(rig: Rig) -> str:
+    needs_mb = {"the journal": (rig.arm.journal or default_path(rig.arm.port or ""), 0.0)}
+    if rig.record.file:
+        needs_mb["the recording"] = (rig.record.file, rig.record.max_mb)
+    found = []
+    for what, (path, size_mb) in needs_mb.items():
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        free_mb = shutil.disk_usage(folder).free / 2**20
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise InputError(f"Cannot write {what} in {folder}. Give the rig another path for it.")
+        if free_mb < size_mb + _MIN_FREE_MB:
+            raise InputError(
+                f"{folder} has {free_mb:.0f} MB free, and {what} needs {size_mb + _MIN_FREE_MB:.0f}. "
+                "Free some space, or lower `max_mb` under [record]."
+            )
+        found.append(f"{free_mb / 1024:.1f} GB free for {what}")
+    return ", ".join(found)
+
+
+def check_heat() -> str:
+    temperature_c, throttling = cpu_temperature_c(), pi_throttling()
+    now, earlier = throttling or ([], [])
+    if "under-voltage" in now + earlier:
+        raise InputError(
+            "The board has had under-voltage. Give it a stronger supply than the arm's share."
+        )
+    if now or (temperature_c or 0) >= _HOT_C:
+        state = ", ".join(now) or f"{temperature_c:.0f} C"
+        raise InputError(f"The board is slowing itself down ({state}). Fit a fan or give it shade.")
+    if temperature_c is None and throttling is None:
+        raise NotApplicable("this machine reports no temperature")
+    heat = "" if temperature_c is None else f"{temperature_c:.0f} C, "
+    return f"{heat}not throttled" + (f"; since it started: {', '.join(earlier)}" if earlier else "")

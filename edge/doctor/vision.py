@@ -1,0 +1,145 @@
+"""Checks of the models, the camera and the geometry, each using what the earlier ones loaded."""
+
+import itertools
+import time
+
+import numpy as np
+
+from ripeline.edge import boxes
+from ripeline.edge.doctor.skipping import NotApplicable
+from ripeline.edge.errors import InputError
+from ripeline.edge.geometry.preparing import prepared
+from ripeline.edge.geometry.ranging import UNKNOWN_MM
+from ripeline.edge.harvest import parts
+from ripeline.edge.harvest.observation import Observer
+from ripeline.edge.perception.perceiver import Perceiver
+from ripeline.edge.perception.quality import why_unfit
+from ripeline.edge.rig.reading import is_simulated
+from ripeline.edge.rig.tables import Rig
+from ripeline.edge.sources.frame import Frame
+from ripeline.firmware_bridge.connect import split_arm
+
+_SETTLING_FRAMES = 10
+_TIMED_FRAMES = 3
+_GRID = 9
+
+
+class Vision:
+    def __init__(self, rig: Rig) -> None:
+        self._rig = rig
+        self._perceiver: Perceiver | None = None
+        self._frame: Frame | None = None
+        self._in_view_mm: np.ndarray | None = None
+
+    def check_models(self) -> str:
+        self._perceiver = parts.make_perceiver(self._rig)
+        models = self._perceiver.models.items()
+        return "; ".join(
+            f"{role} {model.network.name} ({model.card.precision})" for role, model in models
+        )
+
+    def check_classes(self) -> str:
+        if self._perceiver is None:
+            raise NotApplicable("needs the models")
+        policy = parts.make_policy(self._rig.policy, self._perceiver.card, sequence=True)
+        if self._rig.arm.port and not policy.pick_ids:
+            raise InputError(
+                "The rig has an arm and nothing to pick. Under [policy], set `pick` to some of: "
+                f"{', '.join(policy.classes)}."
+            )
+        picked = ", ".join(policy.classes[index] for index in policy.pick_ids) or "nothing"
+        return f"picks {picked}, of {', '.join(policy.classes)}"
+
+    def check_camera(self) -> str:
+        if is_simulated(self._rig.camera.source):
+            raise NotApplicable("the source is simulated")
+        source = parts.make_source(self._rig)
+        *_, captured = itertools.islice(source, _SETTLING_FRAMES if source.live else 1)
+        self._frame = frame = prepared(captured, self._rig.stereo, self._rig.colour)
+        found_px = np.zeros((0, 4))
+        if self._perceiver:
+            found_px = self._perceiver.see(frame.rgb).found.xyxy_px
+        if unfit := why_unfit(frame.rgb, found_px):
+            raise InputError(
+                f"Nothing would be picked: {unfit}. Check the lens, its focus and the light."
+            )
+        wanted_px = self._rig.camera.size_px
+        if source.live and wanted_px and captured.size_px != wanted_px:
+            raise InputError(
+                f"The camera gives {captured.size_px}, not {wanted_px}. Set `size_px` to one that it has."
+            )
+        return f"{frame.size_px[0]} x {frame.size_px[1]}, {len(found_px)} fruit in view"
+
+    def check_calibration(self) -> str:
+        locator = parts.make_locator(self._rig)
+        if locator is None:
+            if self._moves_for_real:
+                raise InputError("A real arm needs millimetres. Add [geometry] (docs/rig-file.md).")
+            raise NotApplicable("the rig has no geometry, so positions are in pixels")
+        if self._frame is None:
+            raise NotApplicable("needs the camera")
+        size_px = self._frame.size_px
+        fruit_px = np.mean(
+            locator.fruit_px(size_px) or self._rig.camera.fruit_px or min(size_px) / _GRID
+        )
+        shares = np.stack(np.meshgrid(*[np.linspace(0.05, 0.95, _GRID)] * 2), axis=-1).reshape(
+            -1, 2
+        )
+        probes_px = boxes.from_centres(
+            np.column_stack([shares * size_px, np.full_like(shares, fruit_px)])
+        )
+        located = locator.locate(probes_px, self._frame)
+        ranged = located.errors_mm < UNKNOWN_MM
+        if not ranged.any():
+            raise InputError(
+                "No distance can be had anywhere in this frame. Point the camera at the crop."
+            )
+        self._in_view_mm = located.centres_mm[ranged]
+        lens = "a calibrated lens" if self._rig.lens else "a lens known only by its field of view"
+        return (
+            f"{lens}; the middle of the view is near {_point(np.median(self._in_view_mm, axis=0))}"
+        )
+
+    def check_workspace(self) -> str:
+        workspace = self._rig.arm.workspace
+        if workspace is None:
+            if self._moves_for_real:
+                raise InputError("A real arm needs [arm.workspace], with min_mm and max_mm.")
+            raise NotApplicable("the rig has no workspace")
+        if self._in_view_mm is None:
+            raise NotApplicable("needs the calibration")
+        share = np.mean([workspace.contains(point.tolist()) for point in self._in_view_mm])
+        if not share:
+            raise InputError(
+                f"The camera sees from {_point(self._in_view_mm.min(axis=0))} to "
+                f"{_point(self._in_view_mm.max(axis=0))}, all outside the workspace. Check the "
+                "camera's pose under [geometry], and that every length is in millimetres."
+            )
+        return f"{share:.0%} of the view is in reach"
+
+    def check_speed(self) -> str:
+        if self._perceiver is None or self._frame is None:
+            raise NotApplicable("needs the models and the camera")
+        observer = Observer(self._perceiver, None, sequence=True)
+        times_s = []
+        for _ in range(_TIMED_FRAMES):
+            started_s = time.perf_counter()
+            observer.observe(self._frame)
+            times_s.append(time.perf_counter() - started_s)
+        frame_s, max_age_s = min(times_s), self._rig.policy.max_age_s
+        if frame_s >= max_age_s:
+            raise InputError(
+                f"A frame takes {frame_s:.2f} s, so every position is older than `max_age_s` "
+                f"({max_age_s:g}) and nothing is picked. Convert the models to int8, lower the "
+                "camera's `size_px`, or raise `max_age_s` under [policy]."
+            )
+        return f"{frame_s * 1000:.0f} ms a frame"
+
+    @property
+    def _moves_for_real(self) -> bool:
+        port = self._rig.arm.port
+        return bool(port) and split_arm(port or "")[0] not in ("sim", "text")
+
+
+def _point(xyz_mm: np.ndarray) -> str:
+    return "({:.0f}, {:.0f}, {:.0f}) mm".format(*xyz_mm)

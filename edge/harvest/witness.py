@@ -1,0 +1,19 @@
+"""Those who are told what a run does, and have no say in it."""
+
+from ripeline.edge.harvest.observation import Observation
+from ripeline.edge.harvest.picker import Case
+from ripeline.edge.sources.frame import Frame
+from ripeline.firmware_bridge.arm import Pick, PickResult
+
+
+class Witness:
+    """Hears each call to the picker, in order. Must return at once."""
+
+    def saw(self, frame: Frame, observation: Observation, cases: list[Case]) -> None:
+        """`frame` is as the camera gave it, before any correction."""
+
+    def asked(self, now_s: float, pick: Pick | None) -> None:
+        """The arm was free, and this is what it was given."""
+
+    def heard(self, result: PickResult) -> None:
+        """A pick has ended."""

@@ -1,0 +1,1 @@
+"""A run as one MCAP file. See docs/recording.md for its topics."""

@@ -1,0 +1,76 @@
+"""The schemas by which Foxglove knows how to show each topic, and the boxes that it draws."""
+
+from ripeline.edge.recording import messages
+from ripeline.edge.recording.messages import Message
+
+_COLOURS = {"pick": (0.2, 1, 0.3), "leave": (0.8, 0.8, 0.8), "look_again": (1, 0.85, 0.1)}
+_LINE_LOOP = 2
+
+_TEXT, _NUMBER, _FLAG = {"type": "string"}, {"type": "number"}, {"type": "boolean"}
+
+
+def _record(**properties: Message) -> Message:
+    return {"type": "object", "properties": properties}
+
+
+def _list(items: Message) -> Message:
+    return {"type": "array", "items": items}
+
+
+_TIME = _record(sec={"type": "integer"}, nsec={"type": "integer"}) | {"title": "time"}
+_POINT = _record(x=_NUMBER, y=_NUMBER)
+_COLOUR = _record(r=_NUMBER, g=_NUMBER, b=_NUMBER, a=_NUMBER)
+_PICTURE = (
+    "foxglove.CompressedImage",
+    _record(
+        timestamp=_TIME, frame_id=_TEXT, format=_TEXT, data=_TEXT | {"contentEncoding": "base64"}
+    ),
+)
+_OUTLINE = _record(
+    timestamp=_TIME, type=_NUMBER, points=_list(_POINT), outline_color=_COLOUR, thickness=_NUMBER
+)
+_LABEL = _record(
+    timestamp=_TIME, position=_POINT, text=_TEXT, font_size=_NUMBER, text_color=_COLOUR
+)
+_CASE = _record(fruit=_NUMBER, action=_TEXT, reason=_TEXT, waits_for=_TEXT, sent=_FLAG)
+
+SCHEMAS: dict[str, tuple[str, Message]] = {
+    messages.SETUP: ("ripeline.Setup", _record(format_version=_NUMBER, ripeline=_TEXT)),
+    messages.CAMERA: _PICTURE,
+    messages.RIGHT_CAMERA: _PICTURE,
+    messages.DEPTH: _PICTURE,
+    messages.MARKS: (
+        "foxglove.ImageAnnotations",
+        _record(points=_list(_OUTLINE), texts=_list(_LABEL)),
+    ),
+    messages.OBSERVATIONS: (
+        "ripeline.Detections",
+        _record(time_s=_NUMBER, unfit=_TEXT, score=_list(_NUMBER)),
+    ),
+    messages.DECISIONS: ("ripeline.Decisions", _record(fruit=_list(_CASE))),
+    messages.PICKS: (
+        "ripeline.Pick",
+        _record(now_s=_NUMBER, pick=_record(fruit=_NUMBER, label=_TEXT)),
+    ),
+    messages.RESULTS: ("ripeline.PickResult", _record(fruit=_NUMBER, outcome=_TEXT, reason=_TEXT)),
+    messages.SERIAL: ("ripeline.Serial", _record(direction=_TEXT, hex=_TEXT, text=_TEXT)),
+}
+
+
+def marks_message(cases: list[Message], time_ns: int) -> Message:
+    at = {"timestamp": messages.stamp(time_ns)}
+    outlines, labels = [], []
+    for case in cases:
+        left, top, right, bottom = case["xyxy_px"]
+        corners = [
+            {"x": x, "y": y}
+            for x, y in ((left, top), (right, top), (right, bottom), (left, bottom))
+        ]
+        colour = dict(zip("rgba", (*_COLOURS[case["action"]], 1), strict=True))
+        outline = {"type": _LINE_LOOP, "points": corners, "thickness": 2, "outline_color": colour}
+        outlines.append(at | outline | {"outline_colors": []})
+        text = f"{case['fruit']} {case['class']}"
+        labels.append(
+            at | {"position": corners[0], "text": text, "font_size": 14, "text_color": colour}
+        )
+    return {"circles": [], "points": outlines, "texts": labels}

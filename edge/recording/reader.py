@@ -1,0 +1,130 @@
+"""Reading a recording back, as far as it is whole."""
+
+import json
+import logging
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from mcap.exceptions import InvalidMagic, McapError
+from mcap.records import Attachment, Channel, McapRecord, Message
+from mcap.stream_reader import StreamReader
+from pydantic import ValidationError
+
+from ripeline.edge.errors import InputError, describe_invalid
+from ripeline.edge.harvest.observation import Observation
+from ripeline.edge.recording import messages
+from ripeline.edge.recording.setup import Setup
+from ripeline.edge.sources.frame import Frame
+from ripeline.firmware_bridge.arm import Pick, PickResult
+
+log = logging.getLogger(__name__)
+
+_PICTURES = (messages.CAMERA, messages.RIGHT_CAMERA, messages.DEPTH)
+
+
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """One frame: what the picker was told, and what it decided."""
+
+    observation: Observation
+    decisions: list[messages.Message]
+    _message: messages.Message = field(repr=False)
+    _pictures: dict[str, bytes] = field(repr=False)
+
+    @property
+    def has_frame(self) -> bool:
+        return messages.CAMERA in self._pictures
+
+    @cached_property
+    def frame(self) -> Frame:
+        pictures = {topic: json.loads(data) for topic, data in self._pictures.items()}
+        return messages.frame_from(pictures, self._message)
+
+
+@dataclass(frozen=True)
+class Asked:
+    now_s: float
+    pick: Pick | None
+
+
+Event = Seen | Asked | PickResult
+
+
+class Recording:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.cut_off = False
+        self.attachments: dict[str, bytes] = {}
+        setup = None
+        for topic, record in self._records():
+            if isinstance(record, Attachment):
+                self.attachments[record.name] = record.data
+            elif topic == messages.SETUP:
+                setup = record.data
+            elif topic == messages.OBSERVATIONS:
+                break
+        if setup is None:
+            raise InputError(f"{path} is empty, or was not made by `ripeline run --record`.")
+        self.setup = self._parse_setup(setup)
+
+    def frames(self) -> Iterator[Seen]:
+        return (event for event in self.events() if isinstance(event, Seen))
+
+    def events(self) -> Iterator[Event]:
+        """In the order in which the picker met them."""
+        pictures: dict[str, bytes] = {}
+        observed: messages.Message = {}
+        try:
+            for topic, record in self._records():
+                if topic in _PICTURES:
+                    pictures[topic] = record.data
+                elif topic == messages.OBSERVATIONS:
+                    observed = json.loads(record.data)
+                elif topic == messages.DECISIONS:
+                    decisions = json.loads(record.data)["fruit"]
+                    yield Seen(messages.observation_from(observed), decisions, observed, pictures)
+                    pictures = {}
+                elif topic == messages.PICKS:
+                    asked = json.loads(record.data)
+                    yield Asked(asked["now_s"], asked["pick"] and messages.pick_from(asked["pick"]))
+                elif topic == messages.RESULTS:
+                    yield messages.result_from(json.loads(record.data))
+        except (ValueError, KeyError, TypeError):
+            self._note_cut_off()
+
+    def _records(self) -> Iterator[tuple[str, Message | Attachment]]:
+        topics: dict[int, str] = {}
+        for record in self._whole_records():
+            if isinstance(record, Channel):
+                topics[record.id] = record.topic
+            elif isinstance(record, Message):
+                yield topics.get(record.channel_id, ""), record
+            elif isinstance(record, Attachment):
+                yield "", record
+
+    def _whole_records(self) -> Iterator[McapRecord]:
+        try:
+            with self.path.open("rb") as file:
+                yield from StreamReader(file, record_size_limit=self.path.stat().st_size).records
+        except OSError as error:
+            raise InputError(f"Cannot read {self.path}: {error.strerror}.") from error
+        except InvalidMagic as error:
+            raise InputError(f"{self.path} is not an MCAP file.") from error
+        except (McapError, struct.error, ValueError):
+            self._note_cut_off()
+
+    def _note_cut_off(self) -> None:
+        if not self.cut_off:
+            log.warning("%s is cut off or damaged. It is read up to that point.", self.path)
+        self.cut_off = True
+
+    def _parse_setup(self, data: bytes) -> Setup:
+        try:
+            return Setup.model_validate_json(data)
+        except ValidationError as error:
+            raise InputError(
+                f"{self.path} is damaged, or from a newer ripeline: {describe_invalid(error)}."
+            ) from error

@@ -1,0 +1,175 @@
+"""Recording from a thread of its own, so that a slow or full disk never holds the robot up."""
+
+import logging
+import queue
+import shutil
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+
+from ripeline.edge.errors import InputError
+from ripeline.edge.harvest.observation import Observation
+from ripeline.edge.harvest.picker import Case
+from ripeline.edge.harvest.witness import Witness
+from ripeline.edge.models.model import Model
+from ripeline.edge.recording import messages
+from ripeline.edge.recording.foxglove import marks_message
+from ripeline.edge.recording.mcap_file import (
+    McapFile,
+    attachment_bytes,
+    message_bytes,
+    opening_bytes,
+)
+from ripeline.edge.recording.setup import Setup
+from ripeline.edge.sources.frame import Frame
+from ripeline.firmware_bridge.arm import Pick, PickResult
+
+log = logging.getLogger(__name__)
+
+# Pictures stop at this share of the cap. The rest is for decisions, which replay needs whole.
+_PICTURE_SHARE = 0.8
+_MODEL_SHARE = 0.25
+# Left free on the disk, because the arm's journal must still be written.
+_RESERVE_BYTES = 200 * 2**20
+_RESERVE_SHARE = 0.02
+_MAX_WAITING_PICTURES = 4
+_MAX_WAITING_MESSAGES = 20_000
+_CLOSING_S = 10
+
+_Job = Callable[[], None]
+
+
+class Recorder(Witness):
+    """`live` drops pictures when the disk lags; otherwise the run waits for it."""
+
+    def __init__(self, path: Path, max_mb: float, live: bool) -> None:
+        self._path, self._max_bytes, self._live = path, max_mb * 2**20, live
+        try:
+            _move_aside(path)
+            self._file = McapFile(path)
+        except OSError as error:
+            raise InputError(f"Cannot record to {path}: {error.strerror}.") from error
+        self.problem = ""
+        self._stopped = False
+        self._classes: tuple[str, ...] = ()
+        self._wall_minus_monotonic_ns = time.time_ns() - time.monotonic_ns()
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._picture_slots = threading.Semaphore(_MAX_WAITING_PICTURES)
+        self._queue(lambda: self._append(opening_bytes()))
+        self._thread = threading.Thread(target=self._work, name="recorder", daemon=True)
+        self._thread.start()
+
+    def begin(self, setup: Setup, models: dict[str, Model]) -> None:
+        self._classes = setup.policy.classes
+        self._note(messages.SETUP, setup.model_dump(mode="json"))
+        contents = {role: model.network.content for role, model in models.items()}
+        if sum(map(len, contents.values())) < _MODEL_SHARE * self._max_bytes:
+            attached = [attachment_bytes(*named, self._now_ns()) for named in contents.items()]
+            self._queue(lambda: self._append_extra(b"".join(attached)))
+
+    def saw(self, frame: Frame, observation: Observation, cases: list[Case]) -> None:
+        time_ns = self._now_ns()
+        # Cases change with the next frame, so they are read now; the rest can wait.
+        decisions = [messages.case_message(case, self._classes) for case in cases]
+        if not self.problem and self._picture_slots.acquire(
+            timeout=0 if self._live else _CLOSING_S
+        ):
+            self._jobs.put(lambda: self._add_pictures(frame, decisions, time_ns))
+        noted = {
+            messages.OBSERVATIONS: messages.observation_message(frame, observation),
+            messages.DECISIONS: {"fruit": decisions},
+        }
+        self._queue(lambda: self._append(_batch(noted, time_ns)))
+
+    def asked(self, now_s: float, pick: Pick | None) -> None:
+        self._note(messages.PICKS, {"now_s": now_s, "pick": pick and asdict(pick)})
+
+    def heard(self, result: PickResult) -> None:
+        self._note(messages.RESULTS, asdict(result))
+
+    def serial(self, direction: str, data: bytes) -> None:
+        text = data.decode("ascii", "replace")
+        self._note(messages.SERIAL, {"direction": direction, "hex": data.hex(), "text": text})
+
+    def close(self) -> None:
+        self._jobs.put(None)
+        self._thread.join(_CLOSING_S)
+
+    def _now_ns(self) -> int:
+        # A board's wall clock jumps when it finds the network; a recording's must not.
+        return time.monotonic_ns() + self._wall_minus_monotonic_ns
+
+    def _note(self, topic: str, message: messages.Message) -> None:
+        time_ns = self._now_ns()
+        self._queue(lambda: self._append(message_bytes(topic, message, time_ns)))
+
+    def _queue(self, job: _Job) -> None:
+        if self._jobs.qsize() > _MAX_WAITING_MESSAGES:
+            self._stop("the disk is too slow")
+        if not self._stopped:
+            self._jobs.put(job)
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            try:
+                job()
+            except OSError as error:
+                self._stop(error.strerror or str(error))
+        self._file.close()
+
+    def _add_pictures(self, frame: Frame, decisions: list[messages.Message], time_ns: int) -> None:
+        try:
+            pictures = messages.picture_messages(frame, time_ns)
+            self._append_extra(
+                _batch(pictures | {messages.MARKS: marks_message(decisions, time_ns)}, time_ns)
+            )
+        finally:
+            self._picture_slots.release()
+
+    def _append_extra(self, records: bytes) -> None:
+        """For what replay can do without."""
+        if self.problem:
+            return
+        if cause := self._lack_of_room(len(records), _PICTURE_SHARE, reserve_share=1):
+            self.problem = f"{cause}, so only decisions are recorded from here"
+            log.warning("Recording %s: %s.", self._path, self.problem)
+        else:
+            self._append(records)
+
+    def _append(self, records: bytes) -> None:
+        # Once one message is left out, later ones could not be replayed.
+        if cause := self._lack_of_room(len(records), 1, reserve_share=0.25):
+            self._stop(cause)
+        if not self._stopped:
+            self._file.append(records)
+
+    def _lack_of_room(self, size: int, cap_share: float, reserve_share: float) -> str:
+        if self._file.size + size > cap_share * self._max_bytes:
+            return "it is at its size cap"
+        disk = shutil.disk_usage(self._path.parent)
+        if disk.free - size < reserve_share * min(_RESERVE_BYTES, _RESERVE_SHARE * disk.total):
+            return "the disk is nearly full"
+        return ""
+
+    def _stop(self, cause: str) -> None:
+        if not self._stopped:
+            self._stopped, self.problem = True, f"stopped: {cause}"
+            log.warning("Recording %s has %s. Picking goes on.", self._path, self.problem)
+
+
+def _batch(by_topic: dict[str, messages.Message], time_ns: int) -> bytes:
+    return b"".join(message_bytes(topic, message, time_ns) for topic, message in by_topic.items())
+
+
+def _move_aside(path: Path) -> None:
+    """The last recording may be that of the crash which caused this restart."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not (path.is_file() and path.stat().st_size):
+        return
+    number = 1
+    while (older := path.with_name(f"{path.stem}.{number}{path.suffix}")).exists():
+        number += 1
+    path.rename(older)
+    log.info("The earlier %s is now %s.", path, older.name)

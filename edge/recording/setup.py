@@ -1,0 +1,54 @@
+"""What a recording says about the machine that made it."""
+
+import hashlib
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from ripeline.edge.harvest.picker import Picker
+from ripeline.edge.harvest.policy import Policy
+from ripeline.edge.models.card import Card
+from ripeline.edge.models.model import Model
+from ripeline.edge.recording.messages import FORMAT_VERSION
+from ripeline.edge.rig.tables import Rig
+from ripeline.edge.sources.opening import without_password
+from ripeline.firmware_bridge.arm import Pick
+
+
+class RecordedModel(BaseModel):
+    file_name: str
+    sha256: str
+    card: Card
+
+    @classmethod
+    def of(cls, model: Model) -> "RecordedModel":
+        sha256 = hashlib.sha256(model.network.content).hexdigest()
+        return cls(file_name=Path(model.network.name).name, sha256=sha256, card=model.card)
+
+
+class Setup(BaseModel):
+    format_version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)]
+    ripeline: str
+    rig: Rig
+    rig_sha256: str
+    models: dict[str, RecordedModel]  # the detector, and the classifier if there is one
+    sequence: bool
+    policy: Policy
+    earlier_unknown: list[Pick]
+
+    @classmethod
+    def of(cls, rig: Rig, models: dict[str, Model], picker: Picker, sequence: bool) -> "Setup":
+        camera = rig.camera.model_copy(update={"source": without_password(rig.camera.source or "")})
+        rig = rig.model_copy(update={"camera": camera})
+        return cls(
+            format_version=FORMAT_VERSION,
+            ripeline=version("ripeline"),
+            rig=rig,
+            rig_sha256=hashlib.sha256(rig.model_dump_json().encode()).hexdigest(),
+            models={role: RecordedModel.of(model) for role, model in models.items()},
+            sequence=sequence,
+            policy=picker.policy,
+            earlier_unknown=list(picker.dispatch.earlier_unknown),
+        )

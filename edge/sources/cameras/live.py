@@ -1,0 +1,134 @@
+"""A camera as a source: the newest frame wins, and a camera that fails is opened again.
+
+A driver can block for ever inside a read, so each opening gets a daemon thread of its own. One
+that hangs is left behind, and holds up neither the next opening nor Ctrl-C.
+"""
+
+import contextlib
+import logging
+import threading
+import time
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from ripeline.edge.errors import InputError
+from ripeline.edge.sources.cameras.device import CameraError, Stream
+from ripeline.edge.sources.frame import Frame
+
+log = logging.getLogger(__name__)
+
+_OPENING_S = 8.0  # allowed for the first frame, on top of the timeout
+_REOPEN_PAUSE_S = 0.5
+_POLL_S = 0.1
+_MAX_HUNG_THREADS = 8
+
+
+@dataclass(eq=False)
+class _Opening:
+    heard_at_s: float = field(default_factory=lambda: time.monotonic() + _OPENING_S)
+    repeats: bool = False  # whether the last picture was the one before it again
+    error: Exception | None = None
+    abandoned: bool = False
+
+
+class LiveSource:
+    live = True
+    sequence = True
+    length: int | None = None
+
+    def __init__(self, name: str, stream: Stream, timeout_s: float) -> None:
+        self.name = name
+        self.files: dict[str, Path] = {}
+        self.skipped: list[str] = []
+        self.problem = ""  # why no frames are coming
+        self._stream = stream
+        self._timeout_s = timeout_s
+        self._changed = threading.Condition()
+        self._newest: Frame | None = None
+        self._arrived_at_s = 0.0
+        self._period_s = 0.0
+        self._fingerprint: int | None = None
+        self._threads: list[threading.Thread] = []
+
+    def __iter__(self) -> Iterator[Frame]:
+        opening, count = self._open(), 0
+        try:
+            while True:
+                if frame := self._take():
+                    if self.problem:
+                        log.info("Camera %s is back.", self.name)
+                    self.problem, count = "", count + 1
+                    yield replace(frame, name=f"camera_{count:06d}.jpg")
+                elif cause := self._failure(opening):
+                    if not count:
+                        raise InputError(f"Camera {self.name}: {cause}.")
+                    if not self.problem:
+                        log.warning("Camera %s: %s. No picks until it is back.", self.name, cause)
+                    self.problem, opening.abandoned = cause, True
+                    time.sleep(_REOPEN_PAUSE_S)
+                    if self._hung_threads() < _MAX_HUNG_THREADS:
+                        opening = self._open()
+        finally:
+            opening.abandoned = True
+            self._threads[-1].join(_REOPEN_PAUSE_S)
+
+    def _take(self) -> Frame | None:
+        with self._changed:
+            if time.monotonic() - self._arrived_at_s > self._period_s:
+                self._newest = None  # the next one is due, or the camera has stopped
+            self._changed.wait_for(lambda: self._newest, _POLL_S)
+            frame, self._newest = self._newest, None
+        return frame
+
+    def _failure(self, opening: _Opening) -> str:
+        if isinstance(opening.error, CameraError):
+            return str(opening.error)
+        if opening.error:
+            raise opening.error
+        if time.monotonic() - opening.heard_at_s < self._timeout_s:
+            return ""
+        if opening.repeats:
+            return "it sends the same picture again and again; check that the lens is uncovered"
+        return "it sends no pictures; check its cable and power"
+
+    def _hung_threads(self) -> int:
+        self._threads = [t for t in self._threads[:-1] if t.is_alive()] + self._threads[-1:]
+        return len(self._threads)
+
+    def _open(self) -> _Opening:
+        opening = _Opening()
+        thread = threading.Thread(target=self._read, args=[opening], name="camera", daemon=True)
+        self._threads.append(thread)
+        thread.start()
+        return opening
+
+    def _read(self, opening: _Opening) -> None:
+        try:
+            with contextlib.closing(self._stream()) as frames:
+                for frame in frames:
+                    if opening.abandoned:
+                        return
+                    self._offer(frame, opening)
+            raise CameraError("its stream has ended")
+        except Exception as error:  # handed to the thread that iterates
+            opening.error = error
+
+    def _offer(self, frame: Frame, opening: _Opening) -> None:
+        # A sensor's noise never repeats, so the same pixels are an old picture with a new time.
+        fingerprint = zlib.crc32(np.ascontiguousarray(frame.rgb[::4]).data)
+        opening.repeats = fingerprint == self._fingerprint
+        now_s = time.monotonic()
+        if opening.repeats:
+            opening.heard_at_s = min(opening.heard_at_s, now_s)
+            return
+        with self._changed:
+            gap_s = now_s - self._arrived_at_s
+            # One long gap, such as a reopening, must not make old frames pass for fresh.
+            self._period_s = min(gap_s, 2 * self._period_s or _POLL_S)
+            self._newest, self._fingerprint = frame, fingerprint
+            self._arrived_at_s = opening.heard_at_s = now_s
+            self._changed.notify()

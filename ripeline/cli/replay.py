@@ -1,0 +1,65 @@
+"""`replay`: a recorded run, decided again."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ripeline.cli.options import ClassifierOption, DetectorOption, PickOption
+from ripeline.cli.output import JsonFlag, counts, show
+
+
+def replay(
+    file: Annotated[Path, typer.Argument(metavar="FILE.mcap", help="Made by `run --record`.")],
+    detector: DetectorOption = None,
+    classifier: ClassifierOption = None,
+    pick: PickOption = None,
+    rig: Annotated[
+        Path | None, typer.Option(help="Another rig file. Its arm is never opened.")
+    ] = None,
+    report: Annotated[
+        Path | None,
+        typer.Option(
+            "--report", "--out", metavar="FILE.html", help="[default: beside the recording]"
+        ),
+    ] = None,
+    export: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write doubtful crops as class folders.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Decide a recording again, as it was or with another model, rig or --pick."""
+    from ripeline.calibrate.replay import replaying
+    from ripeline.calibrate.replay.doubtful import export_doubtful
+    from ripeline.calibrate.replay.report import describe, write_report
+    from ripeline.edge.files import check_output
+    from ripeline.edge.recording.reader import Recording
+
+    recording = Recording(file)
+    variation = replaying.Variation(detector, classifier, pick or (), rig)
+    report = report or (file.with_suffix(".replay.html") if variation else None)
+    if report:
+        check_output(report, [file, *(Path(name) for name in (detector, classifier, rig) if name)])
+    exported = export_doubtful(recording, export) if export else None
+    done = replaying.replay(recording, variation)
+    if report:
+        write_report(report, recording, variation, done)
+    result = {
+        "frames": done.frames,
+        "fruit": done.fruit,
+        "to_pick": {"before": done.to_pick[0], "after": done.to_pick[1]},
+        "changed": len(done.changes),
+        "changes": [describe(change) for change in done.changes],
+        "cut_off": recording.cut_off,
+        "report": report and str(report),
+        "exported": exported,
+    }
+    lines = [
+        f"Frames:  {done.frames}",
+        f"Fruit:   {counts(done.fruit)}",
+        f"To pick: {done.to_pick[0]} before, {done.to_pick[1]} now",
+        f"Changed: {len(done.changes)}",
+        *([f"Report:  {report}"] if report else []),
+        *([f"Crops:   {exported} in {export}"] if export else []),
+    ]
+    show(result, "\n".join(lines), as_json)

@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+
+from ripeline.edge import boxes
+from ripeline.edge.detections import Detections
+from ripeline.edge.harvest.observation import Observation
+from ripeline.edge.harvest.picker import Dispatch, Picker
+from ripeline.edge.harvest.policy import Policy
+from ripeline.edge.perception.perceiver import Sightings
+from ripeline.edge.tracking.view import View
+from ripeline.firmware_bridge.arm import Outcome, PickResult
+
+
+class Scene:
+    """A still camera before ripe fruit of 40 px."""
+
+    def __init__(self):
+        self.picker = Picker(Policy(("ripe", "unripe"), (0,), 0.7, 3), Dispatch(max_age_s=1))
+        self.time_s = 0.0
+
+    def look(self, *centres_px, unfit="", view=None):
+        self.time_s += 0.2
+        count = len(centres_px)
+        xyxy = boxes.from_centres(np.reshape([(x, y, 40, 40) for x, y in centres_px], (-1, 4)))
+        found = Detections(xyxy, np.full(count, 0.9), np.zeros(count))
+        sightings = Sightings(found, np.tile([0.95, 0.05], (count, 1)))
+        positions = np.pad(boxes.centres(xyxy), ((0, 0), (0, 1)))
+        view = view or View(0, {0: np.eye(3)}, located=True)
+        return self.picker.observe(
+            Observation(self.time_s, (640, 480), sightings, view, positions, unfit=unfit)
+        )
+
+    def harvest(self, frames, *centres_px, outcome=Outcome.DONE, **options):
+        picks = []
+        for _ in range(frames):
+            self.look(*centres_px, **options)
+            while pick := self.picker.next_pick(self.time_s):
+                picks.append(pick)
+                self.picker.report(PickResult(pick.fruit, outcome))
+        return picks
+
+
+@pytest.mark.parametrize("outcome", [Outcome.DONE, Outcome.FAILED, Outcome.UNKNOWN])
+def test_a_fruit_that_stays_in_view_is_tried_once(outcome):
+    (pick,) = Scene().harvest(30, (100, 200), outcome=outcome)
+    assert (pick.label, pick.position, pick.unit) == ("ripe", (100, 200, 0), "px")
+
+
+def test_a_refused_pick_is_offered_again_but_not_for_ever():
+    assert len(Scene().harvest(30, (100, 200), outcome=Outcome.REFUSED)) == 3
+
+
+def test_a_position_is_sent_only_while_it_is_fresh():
+    scene = Scene()
+    for _ in range(3):
+        (case,) = scene.look((100, 200))
+    assert scene.picker.next_pick(scene.time_s + 1.01) is None
+    assert case.waits_for == "its position is stale"
+    scene.look()
+    assert scene.picker.next_pick(scene.time_s) is None
+    scene.look((104, 200))
+    assert scene.picker.next_pick(scene.time_s + 0.9).position == (104, 200, 0)
+
+
+def test_a_fruit_that_the_arm_knocked_aside_is_not_picked_again():
+    scene = Scene()
+    assert len(scene.harvest(4, (100, 200))) == 1
+    assert scene.harvest(20, (134, 200)) == []
+
+
+def test_a_neighbour_seen_beside_a_tried_fruit_is_picked():
+    scene = Scene()
+    scene.harvest(4, (100, 200))
+    scene.harvest(4, (134, 200))
+    assert len(scene.harvest(4, (100, 200), (134, 200))) == 1
+
+
+def test_fruit_seen_just_after_the_camera_lost_its_place_are_left():
+    scene = Scene()
+    assert len(scene.harvest(4, (100, 100), (300, 100), (500, 100))) == 3
+    turned = [(320, 60), (320, 240), (320, 420)]
+    scene.look(*turned, view=View(1, {0: np.eye(3), 1: np.eye(3)}, located=False))
+    assert scene.harvest(9, *turned, view=View(1, {1: np.eye(3)}, located=True)) == []
+
+
+def test_poor_frames_give_no_picks_and_say_why():
+    scene = Scene()
+    assert scene.harvest(9, (100, 200), unfit="the frame is too dark") == []
+    assert (
+        scene.look((100, 200), unfit="the frame is too dark")[0].decision.reason
+        == "the frame is too dark"
+    )
+    assert len(scene.harvest(3, (100, 200))) == 1
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_no_fruit_is_tried_twice_under_jitter_dropouts_and_double_boxes(seed):
+    random, scene = np.random.default_rng(seed), Scene()
+    truth_px = np.array([(x, y) for x in range(60, 600, 90) for y in (100, 240, 380)])
+    picks = []
+    for _ in range(60):
+        seen_px = truth_px[random.random(len(truth_px)) < 0.75]
+        seen_px = np.concatenate([seen_px, seen_px[random.random(len(seen_px)) < 0.05]])
+        picks += scene.harvest(1, *(seen_px + random.normal(0, 4, seen_px.shape)))
+    nearest = [np.linalg.norm(truth_px - pick.position[:2], axis=1).argmin() for pick in picks]
+    assert len(set(nearest)) == len(nearest) >= len(truth_px) - 1

@@ -1,0 +1,48 @@
+from pathlib import Path
+
+import pytest
+
+from ripeline.edge.errors import InputError
+from ripeline.edge.rig.reading import load_rig
+
+
+def rig_file(folder, text):
+    (folder / "rig.toml").write_bytes(text.encode())
+    return folder / "rig.toml"
+
+
+def test_paths_are_relative_to_the_file_and_options_override_it(tmp_path):
+    text = '\ufeff[Models]\r\nDetector = \'models\\a.onnx\'\r\nclassifier = "b.onnx"\r\n[policy]\r\npick = "ripe"'
+    rig = load_rig(rig_file(tmp_path, text), {"models.classifier": "c.onnx", "policy.pick": None})
+    assert Path(rig.models.detector) == tmp_path / "models" / "a.onnx"
+    assert (rig.models.classifier, rig.policy.pick) == ("c.onnx", ("ripe",))
+
+
+@pytest.mark.parametrize("source", ["0", '"0"', '"picamera"', '"rtsp://camera/live"', '"sim"'])
+def test_a_camera_is_not_a_path(tmp_path, source):
+    assert load_rig(
+        rig_file(tmp_path, f"[camera]\nsource = {source}")
+    ).camera.source == source.strip('"')
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('[models]\ndetecter = "a"', "no key `models.detecter`; the nearest is `models.detector`"),
+        ('pick = "ripe"', "the nearest is `policy.pick`"),
+        ("[arm.workspace]\nmin = [0, 0, 0]", "the nearest is `arm.workspace.min_mm`"),
+        ("[policy]\nthreshold = 70", "policy.threshold: Input should be less than or equal to 1"),
+        ('[policy]\npick = ["ri', "cut off or not valid TOML"),
+        ("a = " + "[" * 5000, "not valid TOML"),
+        ("format_version = 2", "upgrade"),
+        ("", "is empty"),
+    ],
+)
+def test_a_bad_rig_is_named_with_the_cause(tmp_path, text, cause):
+    with pytest.raises(InputError) as raised:
+        load_rig(rig_file(tmp_path, text))
+    assert "rig.toml" in str(raised.value) and cause in str(raised.value)
+
+
+def test_the_rig_to_start_from_is_valid():
+    assert load_rig(Path(__file__).parents[3] / "boards" / "rig.toml").arm.port == "sim"

@@ -1,0 +1,125 @@
+import json
+import os
+
+import pytest
+from PIL import Image
+
+from ripeline.edge.board import cpu_temperature_c
+from ripeline.edge.doctor import examine
+from ripeline.edge.doctor.install import check_install
+from ripeline.edge.errors import InputError
+from ripeline.edge.rig.reading import load_rig
+from tests.made_up import foliage, scattered_fruit, with_fruit
+
+RIG = """
+camera = {{source = "day.png"}}
+models = {{detector = "{detector}"}}
+policy = {{pick = "ripe"}}
+geometry = {{fov_deg = 60, distance_mm = 500, camera_mm = [0, 0, 300]}}
+[arm]
+workspace = {{min_mm = [400, -100, 0], max_mm = [600, 100, 600]}}
+"""
+
+
+@pytest.fixture
+def rig_file(tmp_path, blob_detector):
+    rgb = with_fruit(foliage(320, 240), scattered_fruit(320, 240, 5))
+    Image.fromarray(rgb).save(tmp_path / "day.png")
+    Image.fromarray(rgb // 10).save(tmp_path / "night.png")
+    (tmp_path / "rig.toml").write_text(RIG.format(detector=blob_detector))
+    return tmp_path / "rig.toml"
+
+
+def failures(rig_file, old, new):
+    rig_file.write_text(rig_file.read_text().replace(old, new))
+    return {c.name: c.detail for c in examine(load_rig(rig_file)) if c.status == "failed"}
+
+
+def test_a_sound_rig_passes(ripeline, rig_file):
+    rig_file.write_text(rig_file.read_text() + 'port = "sim"')
+    checks = {
+        c["name"]: c for c in json.loads(ripeline("doctor", rig_file, "--json").stdout)["checks"]
+    }
+    assert checks["camera"]["detail"] == "320 x 240, 5 fruit in view"
+    assert "(500, 0, 300) mm" in checks["calibration"]["detail"]
+    assert checks["port"]["status"] == checks["workspace"]["status"] == "ok"
+
+
+def test_every_failure_is_listed_in_one_pass(ripeline, rig_file):
+    rig_file.write_text(rig_file.read_text().replace("ripe", "red").replace("day", "noon"))
+    lines = ripeline("doctor", rig_file, status=1).stdout.splitlines()
+    assert [line.split()[1] for line in lines if line.startswith("failed")] == ["classes", "camera"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "check", "advice"),
+    [
+        ("blobs.onnx", "gone.onnx", "models", "gone.onnx"),
+        ("day.png", "night.png", "camera", "too dark"),
+        ("distance_mm = 500", "distance_mm = 0.5", "workspace", "millimetres"),
+        (
+            "[arm]",
+            "lens = {size_px = [640, 360], fx = 500, fy = 500, cx = 320, cy = 180}\n[arm]",
+            "calibration",
+            "640",
+        ),
+        ("[arm]", '[arm]\nport = "roarm:/dev/no-such-port"', "port", "cable"),
+        ('pick = "ripe"', "max_age_s = 1e-6", "speed", "int8"),
+        ("[arm]", 'record = {file = "a.mcap", max_mb = 1e12}\n[arm]', "disk", "max_mb"),
+    ],
+)
+def test_each_fault_is_named_with_its_fix(rig_file, old, new, check, advice):
+    found = failures(rig_file, old, new)
+    assert list(found) == [check] and advice in found[check]
+
+
+def test_a_port_whose_opening_would_move_the_arm_is_left_shut(rig_file):
+    ours, theirs = os.openpty()
+    os.set_blocking(ours, False)
+    assert not failures(rig_file, "[arm]", f'[arm]\nport = "roarm:{os.ttyname(theirs)}"')
+    with pytest.raises(BlockingIOError):
+        os.read(ours, 1)
+
+
+def test_a_pi_that_had_under_voltage(rig_file, tmp_path, monkeypatch):
+    (tmp_path / "vcgencmd").write_text("#!/bin/sh\necho throttled=0x50000")
+    (tmp_path / "vcgencmd").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    assert "under-voltage" in failures(rig_file, "", "")["throttling"]
+
+
+def test_the_cpus_temperature_is_found_by_name(tmp_path):
+    for number, zone in enumerate(
+        [("PMIC-Die", 100_000), ("CPU-therm", 51_500), ("soc1-thermal", -256_000)]
+    ):
+        (tmp_path / f"thermal_zone{number}").mkdir()
+        for name, value in zip(("type", "temp"), zone, strict=True):
+            (tmp_path / f"thermal_zone{number}" / name).write_text(f"{value}\n")
+    assert cpu_temperature_c(tmp_path) == 51.5
+
+
+def install(folder, module, package=None):
+    (folder / module).mkdir(parents=True, exist_ok=True)
+    (folder / module / "__init__.py").touch()
+    if package:
+        (folder / f"{package}-1.dist-info").mkdir()
+        (folder / f"{package}-1.dist-info" / "METADATA").write_text(
+            f"Name: {package}\nVersion: 1\n"
+        )
+    return str(folder)
+
+
+def test_a_pip_opencv_in_front_of_the_boards_own(tmp_path):
+    folders = [
+        install(tmp_path / "venv", "cv2", "opencv_python_headless"),
+        install(tmp_path / "os", "cv2"),
+    ]
+    assert check_install(folders[1:], on_board=True)
+    with pytest.raises(InputError, match="pip uninstall opencv-python-headless"):
+        check_install(folders, on_board=True)
+
+
+def test_the_cpu_onnxruntime_written_over_the_gpu_one(tmp_path):
+    install(tmp_path, "onnxruntime", "onnxruntime_gpu")
+    with pytest.raises(InputError, match="written over each other"):
+        check_install([install(tmp_path, "onnxruntime", "onnxruntime")], on_board=False)
