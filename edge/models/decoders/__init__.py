@@ -10,6 +10,7 @@ from ripeline.edge.models.decoders import (
     classes,
     detr,
     faster_rcnn,
+    points,
     ssd,
     ultralytics,
     yolo,
@@ -25,6 +26,7 @@ BoxDecoder = Callable[[Sequence[np.ndarray], Card, tuple[int, int], float], Dete
 ClassDecoder = Callable[[Sequence[np.ndarray], Card], np.ndarray]
 
 BOX_DECODERS: dict[str, BoxDecoder] = {
+    "points": points.decode,
     "yolo": yolo.decode_raw,
     "yolo-end-to-end": yolo.decode_end_to_end,
     "yolo-maps": yolo_maps.decode,

@@ -1,0 +1,193 @@
+"""`train`: making a float model from labelled photos."""
+
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ripeline.cli.output import JsonFlag, show
+from ripeline.train.options import (
+    RECIPES,
+    Arch,
+    Balance,
+    ClassifierOptions,
+    DetectorOptions,
+    Features,
+    LabelRules,
+    Recipe,
+)
+
+app = typer.Typer(help="Train a model on labelled photos.", no_args_is_help=True)
+
+Data = Annotated[Path, typer.Option(help="Labelled photos: YOLO, COCO, VOC or class folders.")]
+Out = Annotated[Path, typer.Option(metavar="FILE.keras", help="The report lands beside it.")]
+Weights = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME|FILE|none",
+        help="A timm model on Hugging Face, its .safetensors file, or none to start from scratch. "
+        "[default: the architecture's ImageNet weights]",
+    ),
+]
+Minutes = Annotated[float | None, typer.Option(help="Fit the whole job into this time.")]
+Drop = Annotated[list[str] | None, typer.Option(metavar="A,B", help="Leave these classes out.")]
+Join = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NEW=A,B", help="Rename or join classes; NEW=* joins all. Repeatable."),
+]
+MinBoxPx = Annotated[
+    float | None, typer.Option(min=0, help="Leave out boxes with a shorter side than this.")
+]
+MaxBoxShare = Annotated[
+    float | None, typer.Option(min=0, max=1, help="Leave out boxes over this share of the photo.")
+]
+Credit = Annotated[str | None, typer.Option(help="The data's source and licence, for the card.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Of splits and augmentation.")]
+
+
+@app.command()
+def detector(
+    data: Data,
+    out: Out,
+    arch: Annotated[Arch, typer.Option(help="The backbone.")] = DetectorOptions.arch,
+    weights: Weights = None,
+    minutes: Minutes = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="[default: 1,500 to 12,000, by the amount of data]")
+    ] = None,
+    scale: Annotated[
+        float | None,
+        typer.Option(min=0.01, max=4, help="Resize photos by this. [default: by fruit size]"),
+    ] = None,
+    drop: Drop = None,
+    join: Join = None,
+    min_box_px: MinBoxPx = None,
+    max_box_share: MaxBoxShare = None,
+    credit: Credit = None,
+    seed: Seed = 0,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train a small detector that is made for int8."""
+    from ripeline.train.jobs import train_detector
+
+    labels = _label_rules((), drop, join, min_box_px=min_box_px, max_box_share=max_box_share)
+    options = DetectorOptions(arch, weights, steps, scale, labels, seed)
+    result = train_detector(data, out, options, minutes, credit)
+    show(result, _summary(result, data, {"ap50": "AP50", "ap": "AP"}), as_json)
+
+
+@app.command()
+def classifier(
+    data: Data,
+    out: Out,
+    recipe: Annotated[
+        Recipe | None, typer.Option(help="A published study's set-up, which options override.")
+    ] = None,
+    arch: Annotated[
+        Arch | None, typer.Option(help=f"[default: {ClassifierOptions.arch.value}]")
+    ] = None,
+    weights: Weights = None,
+    minutes: Minutes = None,
+    features: Annotated[
+        Features | None, typer.Option(help="The backbone's maps that the head reads.")
+    ] = None,
+    size_px: Annotated[
+        int | None, typer.Option(min=32, max=512, help="Of crops. [default: by fruit size]")
+    ] = None,
+    dense: Annotated[
+        int | None, typer.Option(min=0, max=4096, help="Units in a hidden layer; 0 for none.")
+    ] = None,
+    dropout: Annotated[float | None, typer.Option(min=0, max=0.9)] = None,
+    balance: Annotated[Balance | None, typer.Option(help="How rare classes are lifted.")] = None,
+    views: Annotated[
+        int | None, typer.Option(min=1, max=64, help="Of each crop, for training the head.")
+    ] = None,
+    folds: Annotated[
+        int | None, typer.Option(min=0, max=100, help="Cross-validate the head over clips.")
+    ] = None,
+    trials: Annotated[
+        int | None, typer.Option(min=0, max=1000, help="Random settings of the head to try.")
+    ] = None,
+    epochs: Annotated[
+        int | None,
+        typer.Option(min=0, help="Of fine-tuning, at most; 0 keeps the backbone frozen."),
+    ] = None,
+    fine_tune_rate: Annotated[float | None, typer.Option(min=1e-9, max=0.1)] = None,
+    drop: Drop = None,
+    join: Join = None,
+    min_box_px: MinBoxPx = None,
+    max_box_share: MaxBoxShare = None,
+    credit: Credit = None,
+    seed: Seed = 0,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train a maturity classifier, on class folders or on the boxes of a dataset."""
+    from ripeline.train.jobs import train_classifier
+
+    usual = RECIPES[recipe] if recipe else ClassifierOptions()
+    given = _given(
+        arch=arch,
+        weights=weights,
+        features=features,
+        size_px=size_px,
+        dense=dense,
+        dropout=dropout,
+        balance=balance,
+        views=views,
+        folds=folds,
+        trials=trials,
+        epochs=epochs,
+        fine_tune_rate=fine_tune_rate,
+    )
+    labels = _label_rules(
+        usual.labels, drop, join, min_box_px=min_box_px, max_box_share=max_box_share
+    )
+    options = replace(usual, labels=labels, seed=seed, **given)
+    result = train_classifier(data, out, options, minutes, credit)
+    show(result, _summary(result, data, {"accuracy": "accuracy", "macro_f1": "macro F1"}), as_json)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _label_rules(
+    of_recipe: tuple[LabelRules, ...],
+    drop: list[str] | None,
+    join: list[str] | None,
+    **limits: float | None,
+) -> tuple[LabelRules, ...]:
+    """The user's names come first, so that they can be mapped to those that a recipe knows."""
+
+    def names(text: str) -> tuple[str, ...]:
+        return tuple(name.strip() for name in text.split(",") if name.strip())
+
+    joins = []
+    for text in join or []:
+        new, _, members = text.partition("=")
+        if not new.strip() or not names(members):
+            raise typer.BadParameter(f"{text!r} is not NEW=A,B.", param_hint="--join")
+        joins.append((new.strip(), names(members)))
+    own = LabelRules(names(",".join(drop or [])), tuple(joins))
+    return tuple(replace(rules, **_given(**limits)) for rules in (own, *of_recipe))
+
+
+def _summary(result: dict[str, Any], data: Path, labels: dict[str, str]) -> str:
+    lines = [f"Classes: {', '.join(result['classes'])}"]
+    for split in ("val", "test"):
+        if split in result:
+            scores = ", ".join(f"{label} {result[split][key]:.1%}" for key, label in labels.items())
+            lines.append(f"{split.capitalize() + ':':8} {scores}")
+    model = Path(result["model"])
+    convert = ["convert", model, "--data", data, "--out", model.with_suffix(".tflite")]
+    return "\n".join(
+        [
+            *lines,
+            f"Time:    {result['minutes']:.1f} minutes",
+            f"Model:   {model}",
+            f"Report:  {result['report']}",
+            f"Next:    ripeline {shlex.join(map(str, convert))}",
+        ]
+    )

@@ -1,0 +1,1 @@
+"""From a dataset to what is learnt from: labels, pictures, groups and splits."""

@@ -1,0 +1,72 @@
+"""Dropping and joining classes, and leaving out boxes by size."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ripeline.calibrate.datasets import Dataset, Sample
+from ripeline.edge import boxes
+from ripeline.edge.errors import InputError
+from ripeline.edge.names import class_index, find_class
+from ripeline.train.options import EVERY_CLASS, LabelRules
+
+
+def relabelled(dataset: Dataset, rules: LabelRules) -> Dataset:
+    names = _new_names(dataset.classes, rules)
+    classes = tuple(dict.fromkeys(name for name in names if name is not None))
+    new_ids = np.array([-1 if name is None else classes.index(name) for name in names], np.int32)
+    samples = [_with_rules(sample, new_ids, rules, dataset.kind) for sample in dataset.samples]
+    if dataset.kind == "classes":
+        samples = [sample for sample in samples if len(sample.class_id)]
+    return replace(dataset, classes=classes, samples=tuple(samples))
+
+
+def without_unlearnable_classes(dataset: Dataset) -> tuple[Dataset, list[str]]:
+    """Drops the classes that training has no fruit of, and names them."""
+    learnt = {
+        class_id
+        for sample in dataset.samples
+        if sample.split not in ("val", "test")
+        for class_id in sample.class_id.tolist()
+    }
+    if not learnt:
+        raise InputError(
+            f"{dataset.path} has no labelled fruit to train on, outside its val and test splits "
+            "and after dropping classes and boxes."
+        )
+    absent = [name for index, name in enumerate(dataset.classes) if index not in learnt]
+    return relabelled(dataset, LabelRules(drop=tuple(absent))), absent
+
+
+def _new_names(classes: tuple[str, ...], rules: LabelRules) -> list[str | None]:
+    def indices(names: tuple[str, ...]) -> set[int]:
+        if EVERY_CLASS in names:
+            return set(range(len(classes)))
+        if rules.names_must_exist:
+            return {class_index(name, classes) for name in names}
+        return {index for name in names if (index := find_class(name, classes)) is not None}
+
+    joined: dict[int, str] = {}
+    for name, members in rules.join:
+        for index in indices(members):
+            if joined.setdefault(index, name) != name:
+                raise InputError(
+                    f"--join puts {classes[index]!r} in both {joined[index]!r} and {name!r}."
+                )
+    dropped = indices(rules.drop)
+    return [None if i in dropped else joined.get(i, name) for i, name in enumerate(classes)]
+
+
+def _with_rules(sample: Sample, new_ids: np.ndarray, rules: LabelRules, kind: str) -> Sample:
+    class_id = new_ids[sample.class_id]
+    wanted = class_id >= 0
+    fits = boxes.sides(sample.xyxy_px).min(axis=1) >= rules.min_box_px
+    if kind == "boxes":  # in a class folder the box is the photo
+        fits &= boxes.areas(sample.xyxy_px) <= rules.max_box_share * np.prod(sample.size_px)
+    return replace(
+        sample,
+        xyxy_px=sample.xyxy_px[wanted & fits],
+        class_id=class_id[wanted & fits],
+        # A fruit of the wrong size is still no background.
+        ignored_xyxy_px=np.vstack([sample.ignored_xyxy_px, sample.xyxy_px[wanted & ~fits]]),
+    )

@@ -1,0 +1,142 @@
+"""Holding photos out so that their fruit are never trained on, and finding where they are."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ripeline.calibrate.datasets import Dataset
+from ripeline.edge.errors import InputError
+from ripeline.train.data.groups import group_photos
+from ripeline.train.data.pictures import Pictures
+from ripeline.train.job import Job
+
+_VALIDATION_FOLDS = 5  # a fifth is held out where the data has no val split
+NO_FOLD = -1
+
+
+@dataclass(frozen=True)
+class Leak:
+    """A held-out photo, and one on the other side that seems to show the same fruit."""
+
+    photo: int
+    twin: int
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    """Each array has one row for each photo."""
+
+    names: np.ndarray  # train, val or test
+    groups: np.ndarray
+    counts: np.ndarray  # (photos, classes) labelled fruit
+    leaks: list[Leak]
+
+    def photos(self, name: str) -> np.ndarray:
+        return np.flatnonzero(self.names == name)
+
+    def folds(self, count: int, seed: int) -> np.ndarray:
+        """Each photo's fold, over all but the test split."""
+        usable = self.names != "test"
+        folds = np.full(len(usable), NO_FOLD)
+        folds[usable] = assign_folds(self.groups[usable], self.counts[usable], count, seed)
+        filled = len(set(folds[self.counts.any(axis=1)]) - {NO_FOLD})
+        if filled < count:
+            raise InputError(
+                f"{count} folds need as many clips or distinct photos that can be held out, and "
+                f"there are {filled}. Lower --folds (0 for none), or add photos of other fruit."
+            )
+        return folds
+
+
+def split_photos(pictures: Pictures, seed: int, job: Job) -> Splits:
+    """The user's splits, with a val split made from the training photos if there is none."""
+    dataset = pictures.dataset
+    names = np.array([sample.split or "train" for sample in dataset.samples], "U5")
+    groups = group_photos(dataset.samples, pictures.thumbnails)
+    counts = np.array(
+        [np.bincount(s.class_id, minlength=len(dataset.classes)) for s in dataset.samples]
+    )
+    if not counts[names == "val"].any():
+        names[names == "val"] = "train"
+        train = np.flatnonzero(names == "train")
+        names[train[_held_out(groups[train], counts[train], seed, job)]] = "val"
+    if missing := _absent(dataset, counts[names == "train"]):
+        raise InputError(f"No training photo that can be read shows {missing}.")
+    if missing := _absent(dataset, counts[names == "val"]):
+        job.note(f"No validation photo shows {missing}. Add photos of other such fruit.")
+    splits = Splits(names, groups, counts, _find_leaks(names, groups, pictures.thumbnails))
+    _note_leaks(splits, dataset, job)
+    return splits
+
+
+def assign_folds(groups: np.ndarray, counts: np.ndarray, fold_count: int, seed: int) -> np.ndarray:
+    """Stratified folds of whole groups. A group that holds most of a class is in none.
+
+    scikit-learn's StratifiedGroupKFold would hold that group out and leave nothing to learn from.
+    """
+    _, group_of_photo = np.unique(groups, return_inverse=True)
+    # Photos count as one more class, which spreads those with no fruit.
+    shares = np.zeros((group_of_photo.max() + 1, counts.shape[1] + 1))
+    np.add.at(shares, group_of_photo, np.column_stack([counts, np.ones(len(counts))]))
+    shares /= np.maximum(shares.sum(axis=0), 1)
+
+    fold_of_group = np.full(len(shares), NO_FOLD)
+    filled = np.zeros((fold_count, shares.shape[1]))
+    shuffled = np.random.default_rng(seed).permutation(len(shares))
+    for group in shuffled[np.argsort(-shares[shuffled].max(axis=1), kind="stable")]:
+        if shares[group, :-1].max() <= 2 / 3:
+            fold_of_group[group] = (filled @ shares[group]).argmin()
+            filled[fold_of_group[group]] += shares[group]
+    return fold_of_group[group_of_photo]
+
+
+def _held_out(groups: np.ndarray, counts: np.ndarray, seed: int, job: Job) -> np.ndarray:
+    def best_fold(groups: np.ndarray) -> np.ndarray:
+        folds = assign_folds(groups, counts, _VALIDATION_FOLDS, seed)
+        return min(
+            (folds == fold for fold in range(_VALIDATION_FOLDS)),
+            key=lambda held: (
+                -counts[held].any(axis=0).sum(),
+                abs(held.mean() - 1 / _VALIDATION_FOLDS),
+            ),
+        )
+
+    held = best_fold(groups)
+    if counts[held].any(axis=0).mean() > 0.5:
+        return held
+    held = best_fold(np.arange(len(groups)))
+    if not counts[held].any():
+        raise InputError("There are too few labelled photos to hold any out. Add more.")
+    if np.isin(groups[held], groups[~held]).any():
+        job.note(
+            "The training photos show too few distinct clips or scenes to hold one out, so "
+            "validation takes single photos from them."
+        )
+    return held
+
+
+def _absent(dataset: Dataset, counts: np.ndarray) -> str:
+    return ", ".join(np.array(dataset.classes)[~counts.any(axis=0)])
+
+
+def _find_leaks(names: np.ndarray, groups: np.ndarray, thumbnails: np.ndarray) -> list[Leak]:
+    leaks = []
+    for held, seen in [("val", ["train"]), ("test", ["train", "val"])]:
+        others = np.flatnonzero(np.isin(names, seen))
+        for photo in np.flatnonzero((names == held) & np.isin(groups, groups[others])):
+            twins = others[groups[others] == groups[photo]]
+            twins = twins[:: len(twins) // 200 + 1]  # any of them shows the leak
+            difference = np.abs(thumbnails[twins].astype(np.int16) - thumbnails[photo])
+            leaks.append(Leak(int(photo), int(twins[difference.sum(axis=(1, 2, 3)).argmin()])))
+    return leaks
+
+
+def _note_leaks(splits: Splits, dataset: Dataset, job: Job) -> None:
+    for name in ("val", "test"):
+        if leaks := [leak for leak in splits.leaks if splits.names[leak.photo] == name]:
+            photo, twin = (dataset.samples[i].path for i in (leaks[0].photo, leaks[0].twin))
+            job.note(
+                f"Leak: {len(leaks)} of {len(splits.photos(name))} {name} photos share a clip "
+                f"with, or nearly duplicate, a photo used in training, such as {photo.name} and "
+                f"{twin.name}. The {name} figures are higher than the field's will be."
+            )

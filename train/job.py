@@ -1,0 +1,141 @@
+"""A job's clock, and the folder from which it resumes."""
+
+import hashlib
+import json
+import logging
+import math
+import shutil
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from tqdm import tqdm
+
+from ripeline.calibrate.datasets import Dataset
+from ripeline.edge.errors import InputError, JobError
+from ripeline.edge.files import write_whole, written_whole
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+# Work without which there is no model may overrun by this much before the job gives up.
+GRACE_S = 60
+_STATE = "ripeline-job.json"
+
+Item = TypeVar("Item")
+
+
+class Job:
+    def __init__(
+        self, folder: Path, fingerprint: str, minutes: float | None, start_s: float
+    ) -> None:
+        self.folder = folder
+        self.notes: list[str] = []
+        self._identity = {"format_version": FORMAT_VERSION, "fingerprint": fingerprint}
+        self._minutes = minutes
+        self._start_s = start_s
+        self._learning_since_s = start_s
+        earlier = self._earlier_state()
+        self.resumed = earlier is not None
+        self._earlier_s: float = earlier["learning_s"] if earlier else 0
+        self._write_state(self._earlier_s)
+
+    @property
+    def elapsed_s(self) -> float:
+        return self._earlier_s + time.monotonic() - self._start_s
+
+    @property
+    def left_s(self) -> float:
+        return math.inf if self._minutes is None else 60 * self._minutes - self.elapsed_s
+
+    def note(self, text: str) -> None:
+        """Something that the user must know, now and in the report."""
+        log.warning("%s", text)
+        self.notes.append(text)
+
+    def start_learning(self) -> None:
+        """A resumed job repeats what came before this, so only later time is carried over."""
+        self._learning_since_s = time.monotonic()
+
+    def required(self, items: Iterable[Item], count: int, doing: str) -> Iterator[Item]:
+        """`items`, with a progress bar; gives up early if they cannot be done in time."""
+        start_s = time.monotonic()
+        for done, item in enumerate(tqdm(items, doing, count, disable=None, leave=False), 1):
+            yield item
+            taken_s = time.monotonic() - start_s
+            needed_s = taken_s / done * (count - done)
+            if taken_s > GRACE_S / 4 and needed_s > self.left_s + GRACE_S:
+                raise JobError(
+                    f"{doing} alone would take until minute {(self.elapsed_s + needed_s) / 60:.0f}"
+                    f", but --minutes is {self._minutes:g}. Allow more, or train a smaller model."
+                )
+
+    def save(self, name: str, state: Any, arrays: Mapping[str, np.ndarray]) -> None:
+        """Keep a stage's work: any JSON, and arrays."""
+        with written_whole(self.folder / f"{name}.npz") as draft:
+            contents: dict[str, Any] = {"state": json.dumps(state), **arrays}
+            np.savez(draft, **contents)
+        self._write_state(self._earlier_s + time.monotonic() - self._learning_since_s)
+
+    def load(self, name: str) -> tuple[Any, dict[str, np.ndarray]]:
+        """What was last saved under `name`, or None and no arrays."""
+        path = self.folder / f"{name}.npz"
+        if not path.exists():
+            return None, {}
+        try:
+            with np.load(path) as saved:
+                arrays = dict(saved)
+            return json.loads(arrays.pop("state").item()), arrays
+        except Exception as error:  # zipfile, numpy and json each have errors of their own
+            raise InputError(f"{path} is damaged. Delete {self.folder} to start again.") from error
+
+    def _earlier_state(self) -> dict[str, Any] | None:
+        if not self.folder.exists():
+            return None
+        try:
+            state = json.loads((self.folder / _STATE).read_bytes())
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"{self.folder} is needed for checkpoints, but holds something else. Move it, or "
+                "choose another --out."
+            ) from error
+        if self._identity.items() <= state.items():
+            log.info("Resuming from %s", self.folder)
+            return state
+        if any(self.folder.glob("*.npz")):
+            raise InputError(
+                f"{self.folder} holds an interrupted job with other data or options. Repeat that "
+                "command to finish it, or delete the folder to start again."
+            )
+        return None
+
+    def _write_state(self, learning_s: float) -> None:
+        write_whole(self.folder / _STATE, json.dumps(self._identity | {"learning_s": learning_s}))
+
+
+@contextmanager
+def open_job(
+    out: Path, dataset: Dataset, options: object, minutes: float | None, start_s: float
+) -> Iterator[Job]:
+    """The job that makes `out`. Its folder stays only if there is work to resume."""
+    job = Job(out.with_name(out.name + ".resume"), _fingerprint(dataset, options), minutes, start_s)
+    try:
+        yield job
+    except BaseException:
+        if any(job.folder.glob("*.npz")):
+            log.warning("Stopped. The same command resumes from %s.", job.folder)
+        else:
+            shutil.rmtree(job.folder)
+        raise
+    shutil.rmtree(job.folder)
+
+
+def _fingerprint(dataset: Dataset, options: object) -> str:
+    digest = hashlib.sha256(repr((options, dataset.classes)).encode())
+    for sample in dataset.samples:
+        digest.update(repr((sample.path.name, sample.path.stat().st_size, sample.split)).encode())
+        digest.update(sample.xyxy_px.tobytes() + sample.class_id.tobytes())
+    return digest.hexdigest()

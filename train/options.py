@@ -1,0 +1,103 @@
+"""What a user can ask of `train`. Quick to import, because the command line lists these."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+EVERY_CLASS = "*"
+NO_WEIGHTS = "none"
+
+
+class Arch(str, Enum):
+    SHALLOW_CNN = "shallow-cnn"
+    RESNET18 = "resnet18"
+    RESNET50 = "resnet50"
+    INCEPTION_V3 = "inception-v3"
+    EFFICIENTNET_B0 = "efficientnet-b0"
+    VGG16 = "vgg16"
+    MOBILENET_V3 = "mobilenet-v3"
+    MOBILENET_V4 = "mobilenet-v4"
+
+
+class Features(str, Enum):
+    """Which of a backbone's feature maps a classifier's head is given."""
+
+    MIDDLE = "middle"  # strides 8 and 16, which hold colour and texture; the rest is cut off
+    LAST = "last"
+
+
+class Balance(str, Enum):
+    WEIGHTS = "weights"
+    OVERSAMPLE = "oversample"
+    NONE = "none"
+
+
+class Recipe(str, Enum):
+    PALM = "palm"
+    CASHEW = "cashew"
+
+
+@dataclass(frozen=True)
+class LabelRules:
+    drop: tuple[str, ...] = ()
+    join: tuple[tuple[str, tuple[str, ...]], ...] = ()  # a new name, and the classes that take it
+    min_box_px: float = 0  # the shorter side
+    max_box_share: float = 1  # of the photo's area
+    names_must_exist: bool = True
+
+
+@dataclass(frozen=True)
+class DetectorOptions:
+    arch: Arch = Arch.MOBILENET_V4
+    weights: str | None = None  # a hub name, a file or NO_WEIGHTS; None is the architecture's own
+    steps: int | None = None  # None follows the amount of data
+    scale: float | None = None  # None follows the fruit's size
+    labels: tuple[LabelRules, ...] = ()  # applied in turn
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class ClassifierOptions:
+    arch: Arch = Arch.RESNET18
+    weights: str | None = None
+    features: Features = Features.MIDDLE
+    size_px: int | None = None  # None follows the fruit's size
+    dense: int = 0  # units of a hidden layer, if any
+    dropout: float = 0.2
+    sigmoid: bool = False  # one output unit for two classes
+    balance: Balance = Balance.WEIGHTS
+    views: int = 4  # of each crop, for the frozen backbone: itself, then augmented ones
+    folds: int = 0
+    trials: int = 0
+    epochs: int = 10  # at most, of the whole network; 0 leaves the backbone frozen
+    fine_tune_rate: float = 1e-4
+    labels: tuple[LabelRules, ...] = ()
+    seed: int = 0
+
+
+RECIPES = {
+    Recipe.PALM: ClassifierOptions(
+        features=Features.LAST, size_px=224, dense=16, dropout=0, epochs=0
+    ),
+    Recipe.CASHEW: ClassifierOptions(
+        features=Features.LAST,
+        size_px=75,
+        dense=128,
+        dropout=0.3,
+        sigmoid=True,
+        folds=5,
+        trials=20,
+        fine_tune_rate=1e-6,
+        labels=(
+            LabelRules(
+                drop=("tree", "flower", "spoilt", "spoiled"),
+                join=(
+                    ("immature", ("premature", "immature", "unripe")),
+                    ("mature", ("mature", "ripe")),
+                ),
+                min_box_px=15,
+                max_box_share=0.2,
+                names_must_exist=False,
+            ),
+        ),
+    ),
+}

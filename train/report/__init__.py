@@ -1,0 +1,46 @@
+"""The report that lies beside a trained model: one HTML file."""
+
+from typing import Any
+
+from ripeline.edge.errors import InputError
+from ripeline.edge.pages import picture_uri, render_page
+from ripeline.edge.sources.photos import read_photo
+from ripeline.train.trained import Trained
+
+_TEMPLATES = {"detect": "detector.html", "classify": "classifier.html"}
+_LEAKS_SHOWN = 6
+
+
+def render_report(name: str, trained: Trained, result: dict[str, Any]) -> str:
+    splits = trained.splits
+    rows = [
+        {
+            "name": split,
+            "photos": len(photos),
+            "groups": len(set(splits.groups[photos])),
+            "counts": splits.counts[photos].sum(axis=0),
+        }
+        for split in ("train", "val", "test")
+        if len(photos := splits.photos(split))
+    ]
+    shown = splits.leaks[:: len(splits.leaks) // _LEAKS_SHOWN + 1]
+    return render_page(
+        __name__,
+        _TEMPLATES[trained.card.task],
+        name=name,
+        card=trained.card,
+        result=result,
+        shown_split="test" if "test" in result else "val",
+        splits=rows,
+        leaks=[[_photo(trained, leak.photo), _photo(trained, leak.twin)] for leak in shown],
+        **trained.page,
+    )
+
+
+def _photo(trained: Trained, index: int) -> dict[str, str]:
+    path = trained.pictures.dataset.samples[index].path
+    try:
+        rgb = read_photo(path)
+    except InputError:  # moved since training began
+        rgb = trained.pictures.thumbnails[index]
+    return {"uri": picture_uri(rgb), "name": path.name, "split": trained.splits.names[index]}

@@ -1,0 +1,64 @@
+"""The charts and pictures of a detector's report."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+
+from ripeline.calibrate.metrics.detection import Truth, match_boxes, scored_hits
+from ripeline.edge import boxes
+from ripeline.edge.detections import Detections
+from ripeline.edge.perception.classifier import cut_out
+from ripeline.train.data.pictures import Pictures
+from ripeline.train.report.charts import line_chart, loss_chart
+
+_MISTAKES_SHOWN = 10
+_MARK_RGB = (255, 0, 255)
+
+
+def box_page(
+    pictures: Pictures,
+    photos: Sequence[int],
+    truths: Sequence[Truth],
+    found: Sequence[Detections],
+    threshold: float,
+    curve: list[list[float]],
+) -> dict[str, Any]:
+    scores, hits = scored_hits(truths, found)
+    right = np.cumsum(hits[np.argsort(-scores)])
+    recall = right / sum(len(truth.labelled) for truth in truths)
+    precision = right / np.arange(1, len(right) + 1)
+
+    false_alarms, misses = [], []
+    for photo, truth, seen in zip(photos, truths, found, strict=True):
+        seen, labelled = seen[seen.score >= threshold], truth.labelled.xyxy_px
+        matches = match_boxes(seen, labelled)
+        false_alarms += [
+            (seen.score[i], photo, seen.xyxy_px[i]) for i in np.flatnonzero(matches < 0)
+        ]
+        misses += [
+            (boxes.sizes(box), photo, box) for box in np.delete(labelled, matches[matches >= 0], 0)
+        ]
+    return {
+        "charts": [
+            loss_chart("Training", "step", curve),
+            line_chart(
+                "Precision and recall", "recall", "precision", {"IoU 0.5": (recall, precision)}
+            ),
+        ],
+        "false_alarms": _worst(false_alarms, pictures),
+        "misses": _worst(misses, pictures),
+    }
+
+
+def _worst(mistakes: list[tuple[Any, int, np.ndarray]], pictures: Pictures) -> list[dict[str, Any]]:
+    shown = []
+    for rank, photo, xyxy_px in sorted(mistakes, key=lambda row: -row[0])[:_MISTAKES_SHOWN]:
+        sample, marked = pictures.dataset.samples[photo], pictures.cuts[photo][0].copy()
+        box = xyxy_px * marked.shape[1] / sample.size_px[0]
+        left, top, right, bottom = box.round().astype(int).tolist()
+        cv2.rectangle(marked, (left, top), (right, bottom), _MARK_RGB)
+        rgb = cut_out(marked, box, margin=0.6).copy()
+        shown.append({"rgb": rgb, "rank": float(rank), "name": sample.path.name})
+    return shown
