@@ -1,0 +1,1 @@
+"""What is on the SD card: each photo's position, attitude and lens."""

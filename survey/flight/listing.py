@@ -1,0 +1,149 @@
+"""From a folder to the photos that a survey can use, and why it cannot use the others."""
+
+import datetime
+import hashlib
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+
+from tqdm import tqdm
+
+from ripeline.edge.errors import InputError
+from ripeline.edge.files import files_under, read_bytes
+from ripeline.edge.sources.photos import PHOTO_SUFFIXES
+from ripeline.survey.flight.attitude import tilt_deg
+from ripeline.survey.flight.lens import Lens
+from ripeline.survey.flight.odm import apply_geo, apply_reconstruction
+from ripeline.survey.flight.shot import Shot, read_shot
+from ripeline.survey.flight.tags import Tags
+from ripeline.survey.options import SurveyOptions
+
+MAX_PHOTOS = 20_000
+MAX_PHOTO_MB = 1024
+_RAW_SUFFIX = ".dng"
+_THERMAL_SOURCES = ("infraredcamera", "thermalcamera")
+_ON_THE_GROUND_M = 0.5
+_CLIMBING_M = 3
+# Tilted further than this, rays graze the ground or miss it. From high up they reach it anyway.
+_MAX_TILT_DEG = 35
+_MAX_TILT_HIGH_UP_DEG = 50
+_HIGH_UP_M = 15
+
+
+@dataclass(frozen=True)
+class Listing:
+    shots: list[Shot]  # in the order in which they were taken
+    digests: dict[str, str]  # of each shot's file, by name
+    skipped: dict[str, str]  # the reason, by name
+
+
+def list_flight(source: Path, options: SurveyOptions) -> Listing:
+    files = _files(source)
+    developed = {path.with_suffix("") for path in files.values() if not _is_raw(path)}
+    shots, digests, skipped = [], {}, {}
+    first_with: dict[str, str] = {}
+    for name, path in tqdm(files.items(), "Reading tags", unit="photo", disable=None):
+        if _is_raw(path):
+            if path.with_suffix("") not in developed:
+                skipped[name] = "it is a raw file: export it as JPEG"
+            continue
+        try:
+            tags = Tags(path)
+            if reason := _other_kind(tags):
+                skipped[name] = reason
+                continue
+            shot = read_shot(name, path, tags)
+            digests[name] = hashlib.sha256(read_bytes(path, MAX_PHOTO_MB)).hexdigest()
+        except InputError as error:
+            skipped[name] = reason_from(error, path)
+            continue
+        if first_with.setdefault(digests[name], name) == name:
+            shots.append(shot)
+        else:
+            skipped[name] = f"it is a copy of {first_with[digests[name]]}"
+    if shots:
+        _apply_options(shots, options)
+    skipped |= _takeoff_shots(shots)
+    shots = [shot for shot in shots if shot.name not in skipped]
+    if all(shot.taken for shot in shots):
+        shots.sort(key=lambda shot: shot.taken or datetime.datetime.min)
+    return Listing(shots, digests, skipped)
+
+
+def reason_from(error: InputError, path: Path) -> str:
+    """The message without the user's folders in it, because reports get passed on."""
+    return str(error).replace(str(path), path.name).rstrip(".")
+
+
+def _files(source: Path) -> dict[str, Path]:
+    if source.is_file():
+        return {source.name: source}
+    paths = files_under(source, (*PHOTO_SUFFIXES, _RAW_SUFFIX))
+    if not paths:
+        raise InputError(f"{source} holds no photos.")
+    if len(paths) > MAX_PHOTOS:
+        raise InputError(
+            f"{source} holds {len(paths)} photos, and the limit is {MAX_PHOTOS}. "
+            "Survey one field at a time."
+        )
+    # A name that is not UTF-8 could be written into none of the outputs.
+    names = [
+        path.relative_to(source).as_posix().encode(errors="backslashreplace").decode()
+        for path in paths
+    ]
+    return dict(zip(names, paths, strict=True))
+
+
+def _is_raw(path: Path) -> bool:
+    return path.suffix.lower() == _RAW_SUFFIX
+
+
+def _other_kind(tags: Tags) -> str:
+    bands = tags.text("Camera:BandName") or tags.text("drone-dji:BandName")
+    if (
+        tags.text("drone-dji:ImageSource").casefold() in _THERMAL_SOURCES
+        or "lwir" in bands.casefold()
+        or "flir" in tags.text("Make").casefold()
+        or tags.text("Camera:TlinearGain")
+    ):
+        return "it is a thermal frame"
+    if bands and "," not in bands and bands.casefold() != "rgb":
+        return f"it holds one band ({bands}), not a colour picture"
+    if tags.is_map:
+        return "it is a map, not a photo: to survey an orthomosaic, name its file"
+    return ""
+
+
+def _apply_options(shots: list[Shot], options: SurveyOptions) -> None:
+    if options.focal_35_mm:
+        for shot in shots:
+            shot.lens = Lens.equivalent(shot.lens.size_px, options.focal_35_mm)
+    if options.geo:
+        apply_geo(options.geo, shots)
+    if options.reconstruction:
+        apply_reconstruction(options.reconstruction, shots)
+    mapping_flight = options.geo or options.dsm or options.ground_height_m is not None
+    for shot in shots:
+        high_up = (shot.above_takeoff_m or 0) >= _HIGH_UP_M
+        limit_deg = _MAX_TILT_HIGH_UP_DEG if high_up else _MAX_TILT_DEG
+        if shot.rotation is None:
+            shot.sideways = not (high_up or mapping_flight)
+        else:
+            shot.sideways = tilt_deg(shot.rotation) > limit_deg
+        if options.view == "side":
+            shot.sideways = True
+        elif options.view == "down" and shot.sideways:
+            shot.sideways, shot.rotation = False, None
+
+
+def _takeoff_shots(shots: list[Shot]) -> dict[str, str]:
+    heights_m = {shot: shot.above_takeoff_m for shot in shots if shot.above_takeoff_m is not None}
+    usual_m = statistics.median(heights_m.values()) if heights_m else 0
+    if abs(usual_m) < 2 * _ON_THE_GROUND_M:  # the whole flight is level with its take-off point
+        return {}
+    climbing_m = max(min(usual_m / 4, _CLIMBING_M), _ON_THE_GROUND_M)
+    return {
+        shot.name: f"it is a take-off or landing shot, from {height_m:.1f} m up"
+        for shot, height_m in heights_m.items()
+        if abs(height_m) < (_ON_THE_GROUND_M if shot.sideways else climbing_m)
+    }

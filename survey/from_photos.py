@@ -1,0 +1,174 @@
+"""Surveying a flight's photos."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ripeline.edge.errors import InputError
+from ripeline.edge.sources.photos import read_photo
+from ripeline.survey.findings import Findings, Patch, Photo, Placement
+from ripeline.survey.flight.attitude import yaw_change_deg
+from ripeline.survey.flight.listing import Listing, list_flight
+from ripeline.survey.flight.shot import Shot
+from ripeline.survey.looking.models import Models, spread_out
+from ripeline.survey.looking.store import Store, key_of
+from ripeline.survey.looking.workers import PhotoFile, look_at_all
+from ripeline.survey.options import SurveyOptions
+from ripeline.survey.placing.camera import unit
+from ripeline.survey.placing.matching import Matcher
+from ripeline.survey.placing.priors import Priors, read_priors
+from ripeline.survey.placing.scene import View, place
+from ripeline.survey.resolution import expected_fruit_px
+from ripeline.survey.uniting.counting import count_fruit
+from ripeline.survey.uniting.sightings import Sightings
+
+_WRONG_YAW_DEG = 20
+
+
+def survey_photos(
+    source: Path, options: SurveyOptions, models: Models, store: Store
+) -> tuple[Findings, Models]:
+    listing = list_flight(source, options)
+    _require_photos(source, listing.shots, listing.skipped)
+    models = _settled(models, listing, options, store)
+    started_s = time.monotonic()
+    keys = {shot: key_of(models.key, listing.digests[shot.name]) for shot in listing.shots}
+    pictures = ((key, PhotoFile(shot.path)) for shot, key in keys.items())
+    reused, failed = look_at_all(pictures, len(keys), models, store, options.scheduler)
+    detecting_s = time.monotonic() - started_s
+    skipped = listing.skipped | {
+        shot.name: failed[key] for shot, key in keys.items() if key in failed
+    }
+    shots = [shot for shot in listing.shots if shot.name not in skipped]
+    _require_photos(source, shots, skipped)
+
+    findings = _mapped(read_priors(shots, options), [keys[shot] for shot in shots], models, store)
+    findings.skipped = skipped
+    findings.figures |= {"reused": reused, "seconds": {"detecting": detecting_s}}
+    return findings, models
+
+
+def _require_photos(source: Path, shots: list[Shot], skipped: dict[str, str]) -> None:
+    if not shots:
+        reasons = "".join(f"\n  {name}: {reason}" for name, reason in list(skipped.items())[:10])
+        raise InputError(f"No photo in {source} can be used.{reasons}")
+
+
+def _settled(models: Models, listing: Listing, options: SurveyOptions, store: Store) -> Models:
+    shots = listing.shots
+    priors = read_priors(shots, options)  # refuses a wrong --dsm before the long work
+    m_per_px = priors.height_m / [shot.lens.focal_px[0] for shot in shots]
+    m_per_px = m_per_px[priors.looks_down & np.isfinite(m_per_px)]
+    mostly_down = len(m_per_px) > len(shots) / 2
+    fruit_px = expected_fruit_px(options, np.median(m_per_px) if mostly_down else None)
+    sample = [shots[index] for index in spread_out(len(shots))]
+
+    def pictures() -> Iterator[np.ndarray]:
+        for shot in sample:
+            with suppress(InputError):  # it is reported when its own turn comes
+                yield read_photo(shot.path)
+
+    return models.settled(
+        fruit_px, pictures, [listing.digests[shot.name] for shot in sample], store
+    )
+
+
+def _mapped(priors: Priors, keys: list[str], models: Models, store: Store) -> Findings:
+    shots = priors.shots
+    matcher = Matcher(shots, keys, store)
+    views, gaps_m = place(priors, matcher)
+    sightings = Sightings.load(store, keys, np.array([shot.lens.size_px for shot in shots]))
+    fruit, doubtful = count_fruit(priors, views, matcher, sightings, models.min_score)
+    photos = [_photo(number, priors, views.get(number), sightings) for number in range(len(shots))]
+    dates = Counter(shot.taken.date() for shot in shots if shot.taken)
+    m_per_px = [view.height_m / view.camera.lens.focal_px[0] for view in views.values()]
+    return Findings(
+        frame=priors.frame,
+        fruit=fruit,
+        photos=photos,
+        look_keys=keys,
+        patches=[
+            Patch(
+                keys[number], view.footprint, partial(_to_picture, view), view.camera.centre_m[:2]
+            )
+            for number, view in views.items()
+        ],
+        ground_m_per_px=float(np.median(m_per_px)) if views else None,
+        picture_px=shots[len(shots) // 2].lens.size_px,
+        date=dates.most_common(1)[0][0] if dates else None,
+        warnings=_warnings(photos, views, len(dates)),
+        figures={
+            "sightings": len(sightings),
+            "doubtful": doubtful,
+            "agreement_m": round(float(np.median(gaps_m)), 4) if len(gaps_m) else None,
+        },
+    )
+
+
+def _to_picture(view: View, xy_m: np.ndarray) -> np.ndarray:
+    points_m = np.column_stack([xy_m, np.full(len(xy_m), view.ground_m)])
+    return view.camera.project(points_m) / view.camera.lens.size_px
+
+
+def _photo(number: int, priors: Priors, view: View | None, sightings: Sightings) -> Photo:
+    shot, probabilities = priors.shots[number], sightings.probabilities[sightings.of(number)]
+    seen = np.bincount(probabilities.argmax(axis=1), minlength=probabilities.shape[1])
+    if view:
+        turn_deg = (
+            0 if shot.rotation is None else yaw_change_deg(shot.rotation, view.camera.rotation)
+        )
+        return Photo(
+            shot.name,
+            Placement.MATCHED if view.matched else Placement.UNMATCHED,
+            seen,
+            view.camera.centre_m[:2],
+            view.footprint,
+            yaw_repaired_deg=round(turn_deg, 1) if abs(turn_deg) > _WRONG_YAW_DEG else None,
+            note="; ".join(shot.doubts),
+        )
+    if shot.lonlat is None:
+        return Photo(shot.name, Placement.NOT_PLACED, seen, note="it has no position (give --geo)")
+    towards = unit(shot.rotation[:2, 2]) if shot.sideways and shot.rotation is not None else None
+    note = "; ".join([_why_at_camera(shot), *shot.doubts])
+    return Photo(
+        shot.name, Placement.CAMERA, seen, priors.centre_m[number, :2], None, towards, note=note
+    )
+
+
+def _why_at_camera(shot: Shot) -> str:
+    if shot.rotation is None and shot.sideways:
+        return "its tags do not say where it looks (if straight down, give --view down)"
+    if shot.sideways:
+        return "it looks sideways"
+    if shot.lens.source in ("guessed", "fisheye"):
+        return "its lens is not known (give --focal-35 or --reconstruction)"
+    if shot.rotation is None:
+        return "it matches no other photo, and its tags give no yaw"
+    return "its height above the ground is not known (give --ground-height or --dsm)"
+
+
+def _warnings(photos: list[Photo], views: dict[int, View], days: int) -> list[str]:
+    placed = Counter(photo.placement for photo in photos)
+    blocks = len({view.block for view in views.values() if view.matched})
+    of_all = f"of {len(photos)} photos"
+    said = {
+        f"{placed[Placement.UNMATCHED]} {of_all} could not be matched with a neighbour. There, each "
+        "patch of ground is counted from its best photo only, and positions are as good as the "
+        "tags.": placed[Placement.UNMATCHED],
+        f"The matched photos form {blocks} separate blocks. Where blocks overlap, each patch of "
+        "ground is counted from one of them only.": blocks > 1,
+        f"{placed[Placement.CAMERA]} {of_all} are not projected onto the ground. Their fruit are "
+        "given by photo and by tree, at the camera's position.": placed[Placement.CAMERA],
+        "A fruit that was seen both from above and from the side is counted twice, unless those "
+        "photos match.": placed[Placement.CAMERA] and views,
+        f"{placed[Placement.NOT_PLACED]} {of_all} have no position. Their fruit are counted, but "
+        "not placed on the map.": placed[Placement.NOT_PLACED],
+        f"The photos are from {days} different days. To follow ripening, survey each flight's "
+        "folder by itself.": days > 1,
+    }
+    return [text for text, applies in said.items() if applies]

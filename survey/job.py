@@ -1,0 +1,115 @@
+"""A whole survey, from a folder of photos or a mosaic to a folder of results."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import filelock
+from pyogrio.errors import DataLayerError, DataSourceError
+from threadpoolctl import threadpool_limits
+
+from ripeline.edge.errors import InputError, JobError
+from ripeline.edge.files import check_output, written_whole
+from ripeline.survey.from_photos import survey_photos
+from ripeline.survey.looking.models import Models
+from ripeline.survey.looking.store import Store
+from ripeline.survey.mapping.field_map import FieldMap, ripe_classes
+from ripeline.survey.mapping.zone_files import read_zones
+from ripeline.survey.mosaic.surveying import survey_mosaic
+from ripeline.survey.options import SurveyOptions
+from ripeline.survey.outputs import layers
+from ripeline.survey.outputs.report import write_report
+from ripeline.survey.outputs.summary import summary_of, write_summary
+from ripeline.survey.resolution import coarseness_warning
+
+log = logging.getLogger(__name__)
+
+KEPT_FOLDER = ".kept"
+_REPORT = "report.html"
+_WRITERS: dict[str, Callable[[Path, FieldMap], None]] = {
+    "survey.json": write_summary,
+    "fruit.geojson": layers.write_geojson,
+    "survey.gpkg": layers.write_geopackage,
+    "fruit.csv": layers.write_fruit_csv,
+    "zones.csv": layers.write_zones_csv,
+    "photos.csv": layers.write_photos_csv,
+}
+
+
+def run_survey(source: Path, out: Path, options: SurveyOptions) -> dict[str, Any]:
+    """Write the survey into `out`, and return its summary."""
+    started_s = time.monotonic()
+    is_mosaic = _is_mosaic(source, options)
+    models = Models.load(options)
+    ripe = ripe_classes(models.card, options.ripe)
+    zone_file = read_zones(options.zones, options.zone_field) if options.zones else None
+    for name in (*_WRITERS, _REPORT, f"{KEPT_FOLDER}/lock"):
+        check_output(out / name, [source, *options.files])
+    store = Store(out / KEPT_FOLDER)
+    # The work is already spread over the cores, and the linear algebra library's own threads
+    # would also make the last digits depend on how many there are.
+    with _locked(out), threadpool_limits(1, "blas"):
+        survey = survey_mosaic if is_mosaic else survey_photos
+        findings, models = survey(source, options, models, store)
+        findings.date = options.date or findings.date
+        field = FieldMap.of(findings, models.card, ripe, zone_file, options.grid_m)
+        if coarse := coarseness_warning(
+            options, models.detector.card, findings.ground_m_per_px, findings.picture_px
+        ):
+            findings.warnings.insert(0, coarse)
+        if zone_file and not field.covered_share.any():
+            findings.warnings.append(
+                f"No zone of {zone_file.path.name} is in the photos. Check that it is of this "
+                "field, and its coordinate system."
+            )
+        title = source.resolve().name.encode(errors="backslashreplace").decode()
+        _write(out, field, _WRITERS | {_REPORT: partial(write_report, store=store, title=title)})
+        store.prune()
+    for name, reason in findings.skipped.items():
+        log.warning("Skipped %s: %s.", name, reason)
+    for warning in findings.warnings:
+        log.warning("%s", warning)
+    seconds = findings.figures["seconds"] | {"in_all": time.monotonic() - started_s}
+    return summary_of(field) | {"seconds": {name: round(s, 2) for name, s in seconds.items()}}
+
+
+def _is_mosaic(source: Path, options: SurveyOptions) -> bool:
+    if not (source.is_dir() or source.is_file()):
+        raise InputError(f"There is no folder or GeoTIFF {source}.")
+    if source.is_dir() or source.suffix.lower() not in (".tif", ".tiff", ".gtiff"):
+        return False
+    for name, value in (
+        ("--geo", options.geo),
+        ("--reconstruction", options.reconstruction),
+        ("--dsm", options.dsm),
+        ("--ground-height", options.ground_height_m),
+        ("--focal-35", options.focal_35_mm),
+    ):
+        if value is not None:
+            raise InputError(f"{name} is for a folder of photos. Leave it out for a mosaic.")
+    return True
+
+
+def _locked(out: Path) -> filelock.AcquireReturnProxy:
+    try:
+        return filelock.FileLock(out / KEPT_FOLDER / "lock").acquire(timeout=0)
+    except filelock.Timeout as error:
+        raise InputError(
+            f"Another survey is writing to {out}. Wait, or choose another --out."
+        ) from error
+
+
+def _write(
+    out: Path, field: FieldMap, writers: dict[str, Callable[[Path, FieldMap], None]]
+) -> None:
+    """No file is replaced until all are ready, so a failure leaves the last survey as it was."""
+    try:
+        with ExitStack() as drafts:
+            for name, write in writers.items():
+                write(drafts.enter_context(written_whole(out / name)), field)
+    except (DataLayerError, DataSourceError) as error:
+        raise JobError(f"Cannot write the GeoPackage in {out}: {error}") from error

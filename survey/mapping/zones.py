@@ -1,0 +1,180 @@
+"""Zones, and which fruit and photos belong to each."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from scipy.spatial import cKDTree
+
+from ripeline.edge.errors import InputError
+from ripeline.survey.findings import Findings, Placement
+from ripeline.survey.frame import WGS84, MapFrame, transformed, utm_at
+from ripeline.survey.groups import best_of_each
+from ripeline.survey.mapping.zone_files import MAX_ZONES, ZoneFile
+
+NO_ZONE = -1
+_GRID_M = 10
+_SMALL_GRID_M = 2
+_SMALL_FIELD_M2 = 1000
+_MAX_CROWN_RADIUS_M = 6
+# A sideways photo is taken to show a tree about this far ahead, and no further than the second.
+_TREE_AHEAD_M = (3, 15)
+_SAME_TREE_M = 2.5
+_FAR_AWAY_M = 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class Zones:
+    names: list[str]
+    kinds: list[str]  # cell, tree or block
+    shapes: np.ndarray  # polygons on the map
+    of_fruit: np.ndarray
+    of_photo: np.ndarray  # for photos that are not projected onto the ground
+    grid_m: float | None = None
+
+
+def own_zones(file: ZoneFile, findings: Findings) -> Zones:
+    frame, fruit = findings.frame, findings.fruit
+    rows = np.zeros(0, int)
+    if len(frame.origins):
+        middles = shapely.get_coordinates(shapely.centroid(file.shapes))
+        rows = np.flatnonzero(frame.distances_m(middles).min(axis=1) < _FAR_AWAY_M)
+    shapes = shapely.transform(file.shapes[rows], frame.to_map)
+    is_area = shapely.get_dimensions(shapes) == 2
+    shapes[is_area] = shapely.buffer(shapely.make_valid(shapes[is_area]), 0)
+    marks = shapes.copy()
+    shapes[~is_area] = _crowns(shapes[~is_area])
+    of_fruit = _containing(shapes, marks, fruit.xy_m)
+    aimed = np.isfinite(fruit.towards[:, 0])
+    of_fruit[aimed] = _ahead(shapes, fruit.xy_m[aimed], fruit.towards[aimed])
+    at_camera, cameras_m, towards = _cameras(findings)
+    of_photo = np.full(len(findings.photos), NO_ZONE)
+    of_photo[at_camera] = _ahead(shapes, cameras_m, towards)
+    kinds = ["block" if area else "tree" for area in is_area]
+    return Zones([file.names[row] for row in rows], kinds, shapes, of_fruit, of_photo)
+
+
+def default_zones(findings: Findings, covered: shapely.Geometry, grid_m: float | None) -> Zones:
+    """A grid over the ground, and a tree for each spot that sideways photos look at."""
+    fruit = findings.fruit
+    grid_m = grid_m or (_SMALL_GRID_M if covered.area < _SMALL_FIELD_M2 else _GRID_M)
+    on_ground = np.isfinite(fruit.xy_m[:, 0]) & (fruit.placement != Placement.CAMERA)
+    names, cells, of_ground = _grid(findings.frame, covered, fruit.xy_m[on_ground], grid_m)
+    at_camera, cameras_m, towards = _cameras(findings)
+    trees_m, tree = _trees(cameras_m + _TREE_AHEAD_M[0] * towards)
+    of_photo = np.full(len(findings.photos), NO_ZONE)
+    of_photo[at_camera] = len(cells) + tree
+    of_fruit = of_photo[fruit.photo]
+    of_fruit[on_ground] = of_ground
+    # Its best view may be one with no position.
+    strays = np.flatnonzero((fruit.placement == Placement.CAMERA) & (of_fruit == NO_ZONE))
+    if len(strays):
+        of_fruit[strays] = len(cells) + tree[cKDTree(cameras_m).query(fruit.xy_m[strays])[1]]
+    crowns = shapely.buffer(shapely.points(trees_m), _SAME_TREE_M / 2, quad_segs=4)
+    return Zones(
+        names + [f"tree {number}" for number in range(1, len(crowns) + 1)],
+        ["cell"] * len(cells) + ["tree"] * len(crowns),
+        np.array([*cells, *crowns], object),
+        of_fruit,
+        of_photo,
+        grid_m if len(cells) else None,
+    )
+
+
+def _grid(
+    frame: MapFrame, covered: shapely.Geometry, fruit_m: np.ndarray, size_m: float
+) -> tuple[list[str], list[shapely.Polygon], np.ndarray]:
+    """Cells lie on UTM lines and are named by them, so every survey of a field gets the same."""
+    names: list[str] = []
+    cells: list[shapely.Polygon] = []
+    of_fruit = np.full(len(fruit_m), NO_ZONE)
+    outline_m = shapely.get_coordinates(covered)
+    shapely.prepare(covered)
+    for site in np.unique(frame.site_of(outline_m)):
+        utm = utm_at(*frame.origins[site])
+        own = np.flatnonzero(frame.site_of(fruit_m) == site)
+        points_m = np.vstack([fruit_m[own], outline_m[frame.site_of(outline_m) == site]])
+        steps = np.floor(transformed(frame.to_lonlat(points_m), WGS84, utm) / size_m).astype(int)
+        low, shape = steps.min(axis=0), np.ptp(steps, axis=0) + 1
+        if math.prod(shape.tolist()) > 5 * MAX_ZONES:
+            raise InputError(f"Cells of {size_m:g} m are too many for this area. Raise --grid.")
+        corners = low + np.indices(shape + 1).reshape(2, -1).T
+        lattice_m = frame.to_map(transformed(corners * size_m, utm, WGS84)).reshape(*shape + 1, 2)
+        rings = [lattice_m[:-1, :-1], lattice_m[1:, :-1], lattice_m[1:, 1:], lattice_m[:-1, 1:]]
+        squares = shapely.polygons(np.stack(rings, axis=2).reshape(-1, 4, 2))
+        square_of = np.ravel_multi_index(tuple((steps[: len(own)] - low).T), tuple(shape))
+        used = np.union1d(np.flatnonzero(shapely.intersects(covered, squares)), square_of)
+        of_fruit[own] = len(cells) + np.searchsorted(used, square_of)
+        origins_m = (low + np.column_stack(np.unravel_index(used, tuple(shape)))) * size_m
+        names += [f"{utm.utm_zone} {east:.10g} {north:.10g}" for east, north in origins_m.tolist()]
+        cells += squares[used].tolist()
+    return names, cells, of_fruit
+
+
+def _cameras(findings: Findings) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The photos reported at the camera, where that is, and which way it looks (or 0, 0)."""
+    photos = {n: p for n, p in enumerate(findings.photos) if p.placement == Placement.CAMERA}
+    cameras_m = [photo.camera_m for photo in photos.values()]
+    towards = [(0, 0) if photo.towards is None else photo.towards for photo in photos.values()]
+    return np.array(list(photos), int), *(
+        np.array(rows, float).reshape(-1, 2) for rows in (cameras_m, towards)
+    )
+
+
+def _trees(aims_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Spots that photos aim at, in the order of the flight, and the spot of each photo."""
+    sums_m, counts = np.zeros_like(aims_m), np.zeros(len(aims_m))
+    tree = np.zeros(len(aims_m), int)
+    found = 0
+    for photo, aim_m in enumerate(aims_m):
+        apart_m = np.linalg.norm(sums_m[:found] / counts[:found, None] - aim_m, axis=1)
+        tree[photo] = apart_m.argmin() if found and apart_m.min() < _SAME_TREE_M else found
+        found = max(found, tree[photo] + 1)
+        sums_m[tree[photo]] += aim_m
+        counts[tree[photo]] += 1
+    return sums_m[:found] / counts[:found, None], tree
+
+
+def _crowns(marks: np.ndarray) -> np.ndarray:
+    """A trunk or a row stands for the ground that is nearer to it than to the next."""
+    radius_m = np.full(len(marks), float(_MAX_CROWN_RADIUS_M))
+    if len(marks) > 1:
+        (own, _), apart_m = shapely.STRtree(marks).query_nearest(
+            marks, return_distance=True, exclusive=True, all_matches=False
+        )
+        radius_m[own] = np.clip(0.71 * apart_m, 0.1, _MAX_CROWN_RADIUS_M)
+    crowns = shapely.buffer(marks, radius_m, quad_segs=4)
+    trunks = np.flatnonzero(shapely.get_type_id(marks) == shapely.GeometryType.POINT)
+    if len(trunks) > 1:
+        reach = shapely.box(*shapely.total_bounds(crowns))
+        cells = shapely.voronoi_polygons(shapely.multipoints(marks[trunks]), extend_to=reach)
+        cells = shapely.get_parts(cells)
+        trunk, cell = shapely.STRtree(cells).query(marks[trunks], "within")
+        crowns[trunks[trunk]] = shapely.intersection(crowns[trunks[trunk]], cells[cell])
+    return crowns
+
+
+def _containing(shapes: np.ndarray, marks: np.ndarray, xy_m: np.ndarray) -> np.ndarray:
+    """Where zones overlap, the smaller wins, or for trunks and rows the nearer."""
+    zone = np.full(len(xy_m), NO_ZONE)
+    placed = np.flatnonzero(np.isfinite(xy_m[:, 0]))
+    points = shapely.points(xy_m[placed])
+    shape, point = shapely.STRtree(points).query(shapes, "intersects")
+    is_area = shapely.get_dimensions(marks[shape]) == 2
+    cost = shapely.area(shapes)[shape]
+    cost[~is_area] = shapely.distance(marks[shape[~is_area]], points[point[~is_area]])
+    best = best_of_each(point, -cost)
+    zone[placed[point[best]]] = shape[best]
+    return zone
+
+
+def _ahead(shapes: np.ndarray, cameras_m: np.ndarray, towards: np.ndarray) -> np.ndarray:
+    """The first zone that each line of sight runs well into."""
+    zone = np.full(len(cameras_m), NO_ZONE)
+    # The drone hovers between trees, so the zone that it is in may be the one behind it.
+    usual_m, furthest_m = _TREE_AHEAD_M
+    for ahead_m in (*range(usual_m, furthest_m + 1), *range(usual_m - 1, -1, -1)):
+        left = np.flatnonzero(zone == NO_ZONE)
+        zone[left] = _containing(shapes, shapes, cameras_m[left] + ahead_m * towards[left])
+    return zone

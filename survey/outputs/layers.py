@@ -1,0 +1,95 @@
+"""The files for GIS programs and spreadsheets. All positions are WGS 84."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pyogrio
+import shapely
+
+from ripeline.survey.mapping.coverage import polygons_of
+from ripeline.survey.mapping.field_map import FieldMap
+from ripeline.survey.outputs.summary import FORMAT_VERSION
+from ripeline.survey.outputs.tables import Table, fruit_table, photo_table, plain, zone_table
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_geojson(path: Path, field: FieldMap) -> None:
+    table = fruit_table(field)
+    rows = zip(*map(plain, [*_fruit_lonlat(field).T, *table.values()]), strict=True)
+    with path.open("w", encoding="utf-8") as file:
+        file.write(
+            f'{{"type": "FeatureCollection", "format_version": {FORMAT_VERSION}, "features": ['
+        )
+        for number, (longitude, latitude, *values) in enumerate(rows):
+            point = {"type": "Point", "coordinates": [longitude, latitude]}
+            feature = {
+                "type": "Feature",
+                "geometry": None if longitude is None else point,
+                "properties": dict(zip(table, values, strict=True)),
+            }
+            file.write((",\n" if number else "\n") + json.dumps(feature))
+        file.write("\n]}\n")
+
+
+def write_geopackage(path: Path, field: FieldMap) -> None:
+    def areas(shapes: object) -> np.ndarray:
+        shapes = [shape and polygons_of(shape) for shape in shapes]  # type: ignore[attr-defined]
+        return field.findings.frame.shapes_to_lonlat(np.array(shapes, object))
+
+    lonlat = _fruit_lonlat(field)
+    points = np.where(np.isnan(lonlat[:, 0]), None, shapely.points(lonlat))  # type: ignore[call-overload]
+    footprints = areas([photo.footprint for photo in field.findings.photos])
+    for layer, kind, shapes, table in (
+        ("fruit", "Point", points, fruit_table(field)),
+        ("zones", "MultiPolygon", areas(field.zones.shapes), zone_table(field)),
+        ("photos", "MultiPolygon", footprints, photo_table(field)),
+        ("gaps", "MultiPolygon", areas(field.gaps), {"area_m2": shapely.area(field.gaps).round(2)}),
+    ):
+        pyogrio.raw.write(
+            path,
+            shapely.to_wkb(shapes),
+            list(table.values()),
+            list(table),
+            layer=layer,
+            driver="GPKG",
+            geometry_type=kind,
+            crs="EPSG:4326",
+            dataset_metadata={"format_version": str(FORMAT_VERSION)},
+            dataset_options={"VERSION": "1.2"},  # older QGIS warns of newer ones
+        )
+
+
+def write_fruit_csv(path: Path, field: FieldMap) -> None:
+    longitude, latitude = _fruit_lonlat(field).T
+    _write_csv(path, fruit_table(field) | {"longitude": longitude, "latitude": latitude})
+
+
+def write_zones_csv(path: Path, field: FieldMap) -> None:
+    _write_csv(path, zone_table(field))
+
+
+def write_photos_csv(path: Path, field: FieldMap) -> None:
+    _write_csv(path, photo_table(field))
+
+
+def _fruit_lonlat(field: FieldMap) -> np.ndarray:
+    return field.findings.frame.to_lonlat(field.findings.fruit.xy_m).round(8)
+
+
+def _write_csv(path: Path, table: Table) -> None:
+    columns = [
+        map(_inert, column) if column.dtype == object else plain(column)
+        for column in table.values()
+    ]
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(table)
+        writer.writerows(zip(*columns, strict=True))
+
+
+def _inert(text: str | None) -> str | None:
+    """A spreadsheet would run a name such as `=1+1`."""
+    return f"'{text}" if text and text.startswith(_FORMULA_STARTS) else text

@@ -1,0 +1,1 @@
+"""From every sighting in every photo to each fruit once."""
