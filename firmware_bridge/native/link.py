@@ -170,6 +170,8 @@ class NativeLink(Link):
             self.request_at_s = 0.0
         self._status, self._heard_s = status, now_s
         self.started = self.answered = True
+        if status.travel_um:
+            self.odometer.add(now_s, status.boot, status.travel_um)
         if self.pick:
             self._follow_pick(status)
         self.problem = ""

@@ -139,6 +139,7 @@ class Status(NamedTuple):
     pick: int
     pick_status: int
     pick_reason: int
+    travel_um: tuple[int, ...] = ()  # x, y and z, from a platform with odometry
 
 
 class OtherVersion(NamedTuple):
@@ -150,6 +151,7 @@ ARM_BODY = struct.Struct("<HI")
 PICK_BODY = struct.Struct("<IIBiiiI")
 _INFO = struct.Struct("<IIB6i")
 _STATUS = struct.Struct("<IIIIIHBBIBB")
+_TRAVEL = struct.Struct("<3i")
 
 
 def request_frame(kind: int, sequence: int, boot: int, run: int, body: bytes = b"") -> bytes:
@@ -157,8 +159,10 @@ def request_frame(kind: int, sequence: int, boot: int, run: int, body: bytes = b
 
 
 def reply_frame(reply: Info | Status) -> bytes:
-    kind, layout = (Type.INFO, _INFO) if isinstance(reply, Info) else (Type.STATUS, _STATUS)
-    return frame(bytes((VERSION, kind)) + layout.pack(*reply))
+    if isinstance(reply, Info):
+        return frame(bytes((VERSION, Type.INFO)) + _INFO.pack(*reply))
+    travel = _TRAVEL.pack(*reply.travel_um) if reply.travel_um else b""
+    return frame(bytes((VERSION, Type.STATUS)) + _STATUS.pack(*reply[:-1]) + travel)
 
 
 def parse_reply(message: bytes) -> Info | Status | OtherVersion | None:
@@ -170,7 +174,9 @@ def parse_reply(message: bytes) -> Info | Status | OtherVersion | None:
     if version != VERSION:
         return OtherVersion(version) if kind == Type.INFO else None
     if kind == Type.STATUS and size >= _STATUS.size:
-        return Status._make(_STATUS.unpack_from(message, 2))
+        rest = message[2 + _STATUS.size :]
+        travel_um = _TRAVEL.unpack_from(rest) if len(rest) >= _TRAVEL.size else ()
+        return Status._make((*_STATUS.unpack_from(message, 2), travel_um))
     if kind == Type.INFO and size >= _INFO.size:
         return Info._make(_INFO.unpack_from(message, 2))
     return None

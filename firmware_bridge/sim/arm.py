@@ -6,7 +6,7 @@ import random
 import secrets
 from dataclasses import dataclass
 
-from ripeline.firmware_bridge.native.messages import PickBody, Reason, Unit
+from ripeline.firmware_bridge.native.messages import WRAP, PickBody, Reason, Unit
 from ripeline.firmware_bridge.sim.controller import Controller
 
 log = logging.getLogger(__name__)
@@ -26,6 +26,7 @@ class Behaviour:
     reboot: float = 0.0
     fault: float = 0.0
     seed: int = 0
+    drive_mm_per_s: tuple[float, float, float] | None = None  # of a platform with odometry
 
 
 class SimulatedArm:
@@ -53,6 +54,9 @@ class SimulatedArm:
             self._healthy_ms = now_ms
         elif now_ms - self._healthy_ms >= FAULT_CLEARED_AFTER_MS:
             self._controller.clear_fault()
+        if velocity := self._behaviour.drive_mm_per_s:
+            counts = (round(speed * (now_ms - self._booted_ms)) for speed in velocity)
+            self._controller.travel_um = tuple((n + WRAP // 2) % WRAP - WRAP // 2 for n in counts)
         replies = self._controller.step(self._over_the_wire(received), now_ms - self._booted_ms)
         if self._controller.picked:
             self.picked.append(self._controller.picked.pop())

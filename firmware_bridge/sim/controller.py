@@ -46,6 +46,7 @@ class Controller:
     ) -> None:
         self.picked: list[int] = []
         self.stop_input_open = False
+        self.travel_um: tuple[int, ...] = ()
         self._boot, self._reach_um, self._mechanism = boot, reach_um, mechanism
         self._deframer = Deframer()
         self._state = State.FAULTED if fault else State.DISARMED
@@ -192,6 +193,7 @@ class Controller:
                 pick=self._pick,
                 pick_status=self._pick_status,
                 pick_reason=self._pick_reason,
+                travel_um=self.travel_um,
             )
             replies += reply_frame(status)
         self._info_due = self._status_due = False

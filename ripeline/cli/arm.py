@@ -37,13 +37,19 @@ def sim(
     reboot: Annotated[float, _number("Share of picks during which it reboots.")] = 0,
     fault: Annotated[float, _number("Share of picks that end in a fault of 2 s.")] = 0,
     seed: Annotated[int, typer.Option(help="Makes the faults repeatable.")] = 0,
+    drive_mm_per_s: Annotated[
+        float | None,
+        typer.Option(min=-1e4, max=1e4, help="Report odometry of driving along y at this speed."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Be a controller on a pseudo-terminal, until Ctrl-C or SIGTERM."""
     from ripeline.firmware_bridge.sim.arm import Behaviour, SimulatedArm
     from ripeline.firmware_bridge.sim.terminal import serve
 
-    behaviour = Behaviour(speed_mm_per_s, grip_s, reach_mm, lose, damage, miss, reboot, fault, seed)
+    drive = None if drive_mm_per_s is None else (0.0, _finite(drive_mm_per_s), 0.0)
+    faults = (lose, damage, miss, reboot, fault)
+    behaviour = Behaviour(speed_mm_per_s, grip_s, reach_mm, *faults, seed, drive)
     arm = SimulatedArm(behaviour, announce=True)
     # A script's background job starts with SIGINT ignored, and a signal is the only way out.
     signal.signal(signal.SIGINT, signal.default_int_handler)

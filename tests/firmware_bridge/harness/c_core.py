@@ -70,7 +70,7 @@ class CCore:
         self._step = self._c.shim_step
         self._step.argtypes = (ctypes.c_uint32, ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t)
         self._step.restype = ctypes.c_size_t
-        self._replies = (ctypes.c_char * 84).in_dll(self._c, "replies")
+        self._replies = (ctypes.c_char * 108).in_dll(self._c, "replies")
         self._simulated = simulated
         self.arm = _Arm.in_dll(self._c, "arm")
         ctypes.memset(ctypes.addressof(self.arm), 0, ctypes.sizeof(self.arm))
@@ -83,6 +83,9 @@ class CCore:
 
     def step(self, received, now_ms):
         return self._replies[: self._step(now_ms, self.stop_input_open, received, len(received))]
+
+    def set_travel(self, travel_um):
+        self._c.shim_set_travel(*travel_um)
 
     def raise_fault(self):
         self._c.shim_raise_fault()

@@ -76,6 +76,9 @@ size_t shim_step(uint32_t now_ms, int stop_input_open, const uint8_t *bytes, siz
     return total;
 }
 
+void shim_set_travel(int32_t x, int32_t y, int32_t z) {
+    rl_set_travel(controller, (rl_point){x, y, z});
+}
 void shim_raise_fault(void) { rl_raise_fault(controller); }
 void shim_clear_fault(void) { rl_clear_fault(controller); }
 int shim_fault(void) { return rl_fault(controller); }

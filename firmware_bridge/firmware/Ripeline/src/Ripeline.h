@@ -26,6 +26,9 @@ public:
     // Call from the sketch's loop(), which must never wait.
     void loop();
 
+    // On a platform with wheel encoders, call this before each loop().
+    void setTravel(rl_point travel) { rl_set_travel(&controller, travel); }
+
     void raiseFault() { rl_raise_fault(&controller); }
     bool faulted() const { return rl_fault(&controller) != RL_REASON_NONE; }
 

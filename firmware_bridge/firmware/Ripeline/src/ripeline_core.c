@@ -303,8 +303,14 @@ size_t rl_transmit(rl_controller *c, uint8_t frame[RL_MAX_REPLY]) {
         p = put32(p, c->pick);
         *p++ = c->pick_status;
         *p++ = c->pick_reason;
+        if (c->has_travel) p = put_point(p, c->travel);
     }
     return seal(frame, p);
+}
+
+void rl_set_travel(rl_controller *c, rl_point travel) {
+    c->travel = travel;
+    c->has_travel = true;
 }
 
 void rl_raise_fault(rl_controller *c) { latch(c, RL_REASON_HARDWARE); }

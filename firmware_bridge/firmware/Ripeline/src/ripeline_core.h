@@ -16,7 +16,7 @@ extern "C" {
 
 #define RL_VERSION 1
 #define RL_MAX_FRAME 63 /* on the wire, with both delimiters */
-#define RL_MAX_REPLY 42 /* the longest frame that rl_transmit writes */
+#define RL_MAX_REPLY 54 /* the longest frame that rl_transmit writes */
 #define RL_SILENCE_MS 500
 
 typedef enum { RL_DISARMED, RL_READY, RL_BUSY, RL_FAULTED } rl_state;
@@ -85,6 +85,9 @@ typedef struct {
     rl_point target;
     rl_action action;
 
+    bool has_travel;
+    rl_point travel;
+
     uint8_t received[RL_MAX_FRAME - 2];
     uint8_t received_length; /* one past the buffer's size once a frame is too long */
 } rl_controller;
@@ -99,6 +102,9 @@ void rl_step(rl_controller *c, uint32_t now_ms, bool stop_input_open, const uint
 
 /* Call when the port has room for RL_MAX_REPLY bytes. Returns how many to send. */
 size_t rl_transmit(rl_controller *c, uint8_t frame[RL_MAX_REPLY]);
+
+/* For a platform with odometry: how far it has gone along the arm's axes. Counts may wrap. */
+void rl_set_travel(rl_controller *c, rl_point travel);
 
 /* For a hardware fault that is found outside move and grip. */
 void rl_raise_fault(rl_controller *c);
