@@ -52,10 +52,19 @@ class History:
 
 
 class Descent:
+    """`name` tells its checkpoint from the others of the job."""
+
     def __init__(
-        self, job: Job, model: keras.Model, optimizer: keras.Optimizer, loss: Loss, seed: int
+        self,
+        job: Job,
+        model: keras.Model,
+        optimizer: keras.Optimizer,
+        loss: Loss,
+        seed: int,
+        name: str = "descent",
     ) -> None:
         self._job = job
+        self._name = name
         self._model = model
         self._optimizer = optimizer
         self._loss = loss
@@ -146,10 +155,10 @@ class Descent:
     def _save(self) -> None:
         arrays = {f"now{index}": value.numpy() for index, value in enumerate(self._variables)}
         arrays |= {f"best{index}": value for index, value in enumerate(self._best)}
-        self._job.save("descent", asdict(self._history), arrays)
+        self._job.save(self._name, asdict(self._history), arrays)
 
     def _restore(self) -> None:
-        state, arrays = self._job.load("descent")
+        state, arrays = self._job.load(self._name)
         if state is None:
             return
         self._history = History(**state)

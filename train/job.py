@@ -80,11 +80,14 @@ class Job:
             np.savez(draft, **contents)
         self._write_state(self._earlier_s + time.monotonic() - self._learning_since_s)
 
+    def has(self, name: str) -> bool:
+        return (self.folder / f"{name}.npz").exists()
+
     def load(self, name: str) -> tuple[Any, dict[str, np.ndarray]]:
         """What was last saved under `name`, or None and no arrays."""
-        path = self.folder / f"{name}.npz"
-        if not path.exists():
+        if not self.has(name):
             return None, {}
+        path = self.folder / f"{name}.npz"
         try:
             with np.load(path) as saved:
                 arrays = dict(saved)

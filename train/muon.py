@@ -7,15 +7,15 @@ from ripeline.train.backbones.layers import Tensor
 
 _MOMENTUM = 0.9
 _SQUARE_MOMENTUM = 0.99
-_WEIGHT_DECAY = 0.05
 _MIN_FILTERS = 17  # leaves depthwise and output layers to Adam
 # Gives an orthogonal update about the size of Adam's, so that both share one learning rate.
 _ADAM_RMS = 0.3
 
 
 class Muon(keras.optimizers.Optimizer):
-    def __init__(self) -> None:
+    def __init__(self, decay: float = 0.05) -> None:
         super().__init__(learning_rate=0.0, global_clipnorm=5.0)
+        self._decay = decay
 
     def build(self, variables: list[keras.Variable]) -> None:
         super().build(variables)
@@ -35,7 +35,7 @@ class Muon(keras.optimizers.Optimizer):
             spread = tf.sqrt(square / (1 - _SQUARE_MOMENTUM**step)) + 1e-8
             update = mean / (1 - _MOMENTUM**step) / spread
         if len(variable.shape) > 1:
-            update += _WEIGHT_DECAY * variable
+            update += self._decay * variable
         variable.assign_sub(rate * update)
 
 

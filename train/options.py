@@ -21,7 +21,7 @@ class Arch(str, Enum):
 class Features(str, Enum):
     """Which of a backbone's feature maps a classifier's head is given."""
 
-    MIDDLE = "middle"  # strides 8 and 16, which hold colour and texture; the rest is cut off
+    MIDDLE = "middle"  # all down to stride 16, which hold colour and texture; the rest is cut off
     LAST = "last"
 
 
@@ -68,7 +68,7 @@ class ClassifierOptions:
     views: int = 4  # of each crop, for the frozen backbone: itself, then augmented ones
     folds: int = 0
     trials: int = 0
-    epochs: int = 10  # at most, of the whole network; 0 leaves the backbone frozen
+    epochs: int | None = None  # at most, of the whole network; 0 leaves a pretrained one frozen
     fine_tune_rate: float = 1e-4
     labels: tuple[LabelRules, ...] = ()
     seed: int = 0

@@ -176,10 +176,10 @@ def _label_rules(
 
 def _summary(result: dict[str, Any], data: Path, labels: dict[str, str]) -> str:
     lines = [f"Classes: {', '.join(result['classes'])}"]
-    for split in ("val", "test"):
+    for split, title in [("cross_validation", "Folds:"), ("val", "Val:"), ("test", "Test:")]:
         if split in result:
             scores = ", ".join(f"{label} {result[split][key]:.1%}" for key, label in labels.items())
-            lines.append(f"{split.capitalize() + ':':8} {scores}")
+            lines.append(f"{title:8} {scores}")
     model = Path(result["model"])
     convert = ["convert", model, "--data", data, "--out", model.with_suffix(".tflite")]
     return "\n".join(

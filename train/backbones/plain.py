@@ -11,7 +11,8 @@ def vgg16(pixels: Tensor) -> Stages:
     for filters, depth in [(64, 2), (128, 2), (256, 3), (512, 3), (512, 3)]:
         for _ in range(depth):
             name = f"features.{index}"
-            x = keras.layers.Conv2D(filters, 3, padding="same", activation="relu", name=name)(x)
+            x = keras.layers.Conv2D(filters, 3, padding="same", name=name)(x)
+            x = keras.layers.Activation("relu")(x)
             index += 2
         x = keras.layers.MaxPooling2D()(x)
         index += 1

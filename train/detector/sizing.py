@@ -35,7 +35,7 @@ def plan_card(dataset: Dataset, factor: float | None) -> Card:
         side_px = min(math.ceil(frame_px / CELL_PX) * CELL_PX, _TILE_PX)
         relative_to, factor = "frame", max(round(frame_px / side_px, 2), 1)
     elif factor is None:
-        factor = _factor(sizes_px, float(np.median(frames_px)))
+        factor = _rounded(_factor(sizes_px, float(np.median(frames_px))))
     scale = Scale(relative_to=relative_to, factor=factor)
     spec = InputSpec(
         width_px=side_px,
@@ -69,7 +69,10 @@ def _follows_the_frame(sizes_px: np.ndarray, frames_px: np.ndarray) -> bool:
 def _factor(sizes_px: np.ndarray, frame_px: float) -> float:
     small_px, large_px = np.percentile(sizes_px, [5, 95])
     factor = max(_SMALL_FRUIT_PX / small_px, min(_MIN_FRAME_PX / frame_px, 1))
-    factor = min(factor, _LARGE_FRUIT_PX / large_px, 2)
-    # Whole ratios resize, and decode from JPEG, much faster than those beside them.
+    return float(min(factor, _LARGE_FRUIT_PX / large_px, 2))
+
+
+def _rounded(factor: float) -> float:
+    """Whole ratios resize, and decode from JPEG, much faster than those beside them."""
     whole = 1 / round(1 / factor) if factor < 1 else 1
     return whole if abs(math.log(whole / factor)) < 0.12 else float(f"{factor:.2g}")

@@ -30,7 +30,7 @@ def render_report(name: str, trained: Trained, result: dict[str, Any]) -> str:
         name=name,
         card=trained.card,
         result=result,
-        shown_split="test" if "test" in result else "val",
+        shown_split=list(trained.card.measured)[-1],
         splits=rows,
         leaks=[[_photo(trained, leak.photo), _photo(trained, leak.twin)] for leak in shown],
         **trained.page,

@@ -1,0 +1,1 @@
+"""Maturity classifiers: a head on a frozen backbone, then fine-tuning."""

@@ -1,0 +1,91 @@
+"""The labelled crops that a classifier learns from, and their augmentation."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ripeline.calibrate.datasets import Dataset
+from ripeline.edge import boxes
+from ripeline.edge.errors import InputError
+from ripeline.edge.models.card import InputSpec
+from ripeline.edge.perception.classifier import crop_for
+from ripeline.train.data.light import relit
+from ripeline.train.data.pictures import Pictures, read_pictures
+from ripeline.train.job import Job
+from ripeline.train.options import Balance
+
+MAX_CROPS = 500_000
+_SIDE_STEP_PX = 32
+_SIDE_LIMITS_PX = (96, 224)
+
+
+@dataclass(frozen=True, eq=False)
+class Crops:
+    """One row for each labelled fruit."""
+
+    rgb: list[np.ndarray]
+    truth: np.ndarray
+    photo: np.ndarray
+    class_count: int
+
+    def of_photos(self, wanted: np.ndarray) -> np.ndarray:
+        """The rows of the photos that a mask picks."""
+        return np.flatnonzero(wanted[self.photo])
+
+    def stacked(self, rows: np.ndarray, random: np.random.Generator | None = None) -> np.ndarray:
+        """A batch, augmented if there is a generator."""
+        return np.stack([augmented(self.rgb[r], random) if random else self.rgb[r] for r in rows])
+
+    def weights(self, rows: np.ndarray, balance: Balance) -> np.ndarray:
+        """For each row, with a mean of 1: what makes every class count alike."""
+        if balance == Balance.NONE:
+            return np.ones(len(rows), np.float32)
+        weights = 1 / np.bincount(self.truth[rows])[self.truth[rows]]
+        return (weights / weights.mean()).astype(np.float32)
+
+
+class Sampler:
+    """Draws training rows with their loss weights, lifting rare classes in one way or the other."""
+
+    def __init__(self, crops: Crops, rows: np.ndarray, balance: Balance) -> None:
+        self._rows = rows
+        weights, even = crops.weights(rows, balance), np.ones(len(rows), np.float32)
+        odds, self._weights = (weights, even) if balance == Balance.OVERSAMPLE else (even, weights)
+        self._cumulative = np.cumsum(odds, dtype=float)
+
+    def draw(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        drawn = np.searchsorted(self._cumulative, random.random(count) * self._cumulative[-1])
+        return self._rows[drawn], self._weights[drawn]
+
+
+def usual_side_px(dataset: Dataset) -> int:
+    """Enlarging a crop beyond the fruit's own size costs time and shows nothing new."""
+    median_px = np.median(np.concatenate([boxes.sizes(s.xyxy_px) for s in dataset.samples]))
+    return int(np.clip(round(median_px / _SIDE_STEP_PX) * _SIDE_STEP_PX, *_SIDE_LIMITS_PX))
+
+
+def read_crops(dataset: Dataset, spec: InputSpec, job: Job) -> tuple[Pictures, Crops]:
+    labelled = dataset.with_samples(sample for sample in dataset.samples if len(sample.class_id))
+    if (count := sum(len(sample.class_id) for sample in labelled.samples)) > MAX_CROPS:
+        raise InputError(f"{dataset.path} has {count} fruit; the limit is {MAX_CROPS}. Use fewer.")
+    pictures = read_pictures(
+        labelled, lambda sample, rgb: [crop_for(rgb, box, spec) for box in sample.xyxy_px], job
+    )
+    return pictures, Crops(
+        rgb=[crop for cuts in pictures.cuts for crop in cuts],
+        truth=np.concatenate([sample.class_id for sample in pictures.dataset.samples]),
+        photo=np.repeat(np.arange(len(pictures.cuts)), [len(cuts) for cuts in pictures.cuts]),
+        class_count=len(dataset.classes),
+    )
+
+
+def augmented(crop: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Turned, flipped, zoomed, shifted as a detector's box may be, and under other light."""
+    side_px = len(crop)
+    zoom = np.exp(random.uniform(-0.15, 0.35))
+    matrix = cv2.getRotationMatrix2D((side_px / 2, side_px / 2), random.uniform(0, 360), zoom)
+    matrix[:, 2] += random.uniform(-0.1, 0.1, 2) * side_px
+    flipped = crop[::-1] if random.random() < 0.5 else crop
+    moved = cv2.warpAffine(flipped, matrix, (side_px, side_px), borderMode=cv2.BORDER_REFLECT)
+    return relit(moved, random)

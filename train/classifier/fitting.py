@@ -1,0 +1,154 @@
+"""Training a classifier and measuring it."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import keras
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import softmax
+
+from ripeline.calibrate.datasets import Dataset
+from ripeline.calibrate.metrics.classification import class_scores
+from ripeline.calibrate.metrics.intervals import interval_by_group
+from ripeline.edge.models.card import Card, Head, InputSpec
+from ripeline.edge.names import ripeness_order
+from ripeline.edge.perception.classifier import Classifier
+from ripeline.train.backbones import BACKBONES, weights_name
+from ripeline.train.classifier.crops import Crops, read_crops, usual_side_px
+from ripeline.train.classifier.head import cross_entropy
+from ripeline.train.classifier.learners import Learner, Learnt, PretrainedLearner, ScratchLearner
+from ripeline.train.classifier.network import build_extractor
+from ripeline.train.classifier.search import Fold, Trial, search
+from ripeline.train.data.splits import NO_FOLD, Splits, split_photos
+from ripeline.train.job import Job
+from ripeline.train.options import NO_WEIGHTS, ClassifierOptions
+from ripeline.train.report.charts import loss_chart
+from ripeline.train.report.classes import class_page
+from ripeline.train.trained import Trained, as_deployed
+
+_MAX_TEMPERATURE = 5
+_MEASURING_BATCH = 16
+
+
+@dataclass(frozen=True, eq=False)
+class _Answers:
+    rows: np.ndarray
+    probabilities: np.ndarray
+
+
+def fit_classifier(dataset: Dataset, options: ClassifierOptions, job: Job) -> Trained:
+    keras.utils.set_random_seed(options.seed)
+    weights = options.weights or BACKBONES[options.arch].default_weights
+    side_px = options.size_px or usual_side_px(dataset.without_test())
+    extractor = build_extractor(options, side_px, weights)
+    card = _new_card(dataset.classes, side_px)
+    pictures, crops = read_crops(dataset, card.input, job)
+    splits = split_photos(pictures, options.seed, job)
+    train, val, test = (crops.of_photos(splits.names == name) for name in ("train", "val", "test"))
+    seen = np.union1d(train, val)
+    folds = _folds(splits, crops, options) if options.folds else [(train, val)]
+
+    job.start_learning()
+    learner: Learner = (
+        ScratchLearner(extractor, crops, options, job)
+        if weights == NO_WEIGHTS
+        else PretrainedLearner(extractor, crops, options, job, seen)
+    )
+    searching = options.folds or options.trials
+    trials = search(learner.try_out, learner.usual, folds, crops, options, job) if searching else []
+    best = min(trials, key=lambda trial: trial.loss, default=None)
+    settings = best.settings if best else learner.usual
+    held = np.concatenate([rows for _, rows in folds])
+
+    answers = {}
+    if best and options.folds and options.epochs == 0 and isinstance(learner, PretrainedLearner):
+        # Cross-validation has settled everything, so val can be learnt from too.
+        networks = learner.head_only(settings, learner.try_out(settings, seen, val))
+        learnt = Learnt(networks, best.logits, [loss_chart("Mean of folds", "epoch", best.curve)])
+        judged = held
+    else:
+        learnt, judged = learner.finish(settings, train, val, len(test)), val
+    temperature = _temperature(learnt.logits, judged, crops, options)
+    last = learnt.networks.to_logits.get_layer("logits")
+    last.set_weights([array / temperature for array in last.get_weights()])
+    if best and options.folds:
+        answers["cross_validation"] = _Answers(held, softmax(best.logits / temperature, axis=1))
+    if judged is val:
+        answers["val"] = _Answers(val, softmax(learnt.logits / temperature, axis=1))
+
+    model = as_deployed(learnt.networks.to_probabilities, card)
+    if len(test):
+        answers["test"] = _classify(Classifier(model), crops, test, job)
+    measured = {name: _scores(one, crops, splits, card) for name, one in answers.items()}
+    provenance = {
+        "weights": weights_name(weights),
+        "features": options.features.value,
+        "fine_tuned": learnt.fine_tuned,
+        "settings": asdict(settings),
+        "temperature": temperature,
+    }
+    card = card.model_copy(update={"measured": measured, "provenance": provenance})
+    shown = list(answers.values())[-1]
+    page = class_page(pictures, crops, shown.rows, shown.probabilities)
+    page |= {"charts": learnt.charts + page["charts"], "trials": _ranked(trials)}
+    return Trained(model.network.content, card, pictures, splits, page)
+
+
+def _new_card(classes: tuple[str, ...], side_px: int) -> Card:
+    return Card(
+        task="classify",
+        classes=classes,
+        ripeness_order=ripeness_order(classes),
+        input=InputSpec(
+            width_px=side_px, height_px=side_px, std=(255, 255, 255), interpolation="area"
+        ),
+        head=Head(decoder="probabilities"),
+    )
+
+
+def _folds(splits: Splits, crops: Crops, options: ClassifierOptions) -> list[Fold]:
+    fold_of_photo = splits.folds(options.folds, options.seed)
+    usable = splits.names != "test"
+    return [
+        (crops.of_photos(usable & (fold_of_photo != fold)), crops.of_photos(fold_of_photo == fold))
+        for fold in sorted(set(fold_of_photo) - {NO_FOLD})
+    ]
+
+
+def _temperature(
+    logits: np.ndarray, rows: np.ndarray, crops: Crops, options: ClassifierOptions
+) -> float:
+    """What to divide logits by, since picks go by probability. It never makes a model surer."""
+    weights = crops.weights(rows, options.balance)
+    found = minimize_scalar(
+        lambda temperature: cross_entropy(logits / temperature, crops.truth[rows], weights),
+        bounds=(1, _MAX_TEMPERATURE),
+    )
+    return round(float(found.x), 2)
+
+
+def _classify(classifier: Classifier, crops: Crops, rows: np.ndarray, job: Job) -> _Answers:
+    batches = np.array_split(rows, math.ceil(len(rows) / _MEASURING_BATCH))
+    probabilities = [
+        classifier.classify_crops([crops.rgb[row] for row in batch])
+        for batch in job.required(batches, len(batches), "Testing")
+    ]
+    return _Answers(rows, np.concatenate(probabilities))
+
+
+def _scores(answers: _Answers, crops: Crops, splits: Splits, card: Card) -> dict[str, Any]:
+    truth = crops.truth[answers.rows]
+    right = truth == answers.probabilities.argmax(axis=1)
+    groups = splits.groups[crops.photo[answers.rows]]
+    interval = interval_by_group(lambda rows: right[rows].mean(), groups)
+    return {
+        "crops": len(truth),
+        **asdict(class_scores(truth, answers.probabilities, card.classes)),
+        "accuracy_interval": list(interval) if interval else None,
+    }
+
+
+def _ranked(trials: list[Trial]) -> list[Trial]:
+    return sorted(trials, key=lambda trial: trial.loss)
