@@ -92,6 +92,16 @@ def written_whole(path: Path) -> Iterator[Path]:
         raise JobError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield a draft folder, which appears at `path` if the block succeeds."""
+    if path.exists() and (path.is_file() or any(path.iterdir())):
+        raise InputError(f"{path} is not an empty folder. Name a new one.")
+    with written_whole(path.resolve()) as draft:
+        draft.mkdir()
+        yield draft
+
+
 def write_whole(path: Path, content: bytes | str) -> None:
     with written_whole(path) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)

@@ -20,7 +20,8 @@ def prepared(frame: Frame, stereo: StereoTable | None, colour: ColourTable | Non
 
 
 def corrected(rgb: np.ndarray, colour: ColourTable) -> np.ndarray:
-    return cv2.transform(rgb, np.array(colour.matrix))
+    curve = (255 * np.linspace(0, 1, 256) ** colour.gamma).round().astype(np.uint8)
+    return cv2.transform(cv2.LUT(rgb, curve), np.array(colour.matrix))
 
 
 def _holds_both(frame: Frame, stereo: StereoTable) -> bool:

@@ -139,6 +139,7 @@ _ColourRow = tuple[float, float, float, float]
 
 
 class ColourTable(Table):
-    # Rows give red, green and blue from the camera's red, green, blue (0 to 255) and 1.
+    gamma: PositiveFloat = 1  # the power to which levels are raised first, keeping 0 and 255
+    # Rows give red, green and blue from those levels of red, green and blue, and 1.
     matrix: tuple[_ColourRow, _ColourRow, _ColourRow]
     error_delta_e: NonNegativeFloat | None = None

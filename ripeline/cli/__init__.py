@@ -9,7 +9,7 @@ import sys
 
 import typer
 
-from ripeline.cli import arm, convert, doctor, perceive, replay, run, train
+from ripeline.cli import arm, calibrate, convert, demo, doctor, perceive, replay, run, survey, train
 
 app = typer.Typer(
     help="Fruit models on harvest robots and UAV images.",
@@ -18,15 +18,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(demo.demo)
 app.command()(convert.convert)
 app.command()(perceive.inspect)
 app.command()(perceive.detect)
 app.command("eval")(perceive.evaluate)
 app.command()(run.run)
 app.command()(replay.replay)
+app.command()(survey.survey)
 app.command()(doctor.doctor)
 app.add_typer(train.app, name="train")
+app.add_typer(calibrate.app, name="calibrate")
 app.add_typer(arm.app, name="arm")
+app.add_typer(demo.simulate, name="simulate")
 
 
 def main() -> None:

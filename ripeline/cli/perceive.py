@@ -49,9 +49,16 @@ def detect(
     from ripeline.edge.outputs.coco import detect_source
     from ripeline.edge.perception.perceiver import Perceiver
     from ripeline.edge.perception.scaling import parse_fruit_px
+    from ripeline.edge.rig.reading import is_simulated
+    from ripeline.edge.sources.frame import Source
     from ripeline.edge.sources.opening import open_source
 
-    frames = open_source(source)
+    if is_simulated(source):
+        from ripeline.simulate.world import World
+
+        frames: Source = World.named(source)
+    else:
+        frames = open_source(source)
     if out:
         check_output(
             out, [*frames.files.values(), *map(Path, filter(None, (detector, classifier)))]

@@ -57,7 +57,7 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Track fruit, decide on each, and send each pick to the arm once."""
-    from ripeline.edge.rig.reading import load_rig
+    from ripeline.edge.rig.reading import is_simulated, load_rig
     from ripeline.edge.running import run_rig
 
     options = {
@@ -75,7 +75,12 @@ def run(
         "view.host": view_host,
         "view.port": view_port,
     }
-    summary = run_rig(load_rig(rig, options), allow_motion, forget)
+    settings, world = load_rig(rig, options), None
+    if is_simulated(settings.camera.source):
+        from ripeline.simulate.rigging import rig_and_world
+
+        settings, world = rig_and_world(rig, options)
+    summary = run_rig(settings, allow_motion, forget, world)
     lines = [
         f"Frames: {summary.frames}",
         f"Fruit:  {counts(summary.fruit)}",

@@ -1,0 +1,1 @@
+"""Lenses and stereo pairs, from photos of a printed board."""

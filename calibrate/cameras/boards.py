@@ -1,0 +1,162 @@
+"""Printed targets: how each looks, and finding it in a photo."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+import cv2
+import numpy as np
+from scipy.spatial import cKDTree
+
+from ripeline.edge.errors import InputError
+
+MAX_CORNERS_A_SIDE = 30
+_SEARCH_SIDE_PX = 1280
+_MIN_CHARUCO_CORNERS = 8
+_MARKER_SHARE = 0.72  # of a ChArUco square
+_UNTIL_SETTLED = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 40, 0.001)
+
+
+@dataclass(frozen=True, eq=False)
+class Corners:
+    ids: np.ndarray  # (N,): rows of `Board.points_mm`
+    points_px: np.ndarray  # (N, 2), with the first pixel's centre at (0, 0), as in OpenCV
+
+
+@dataclass(frozen=True)
+class Board:
+    """Its x runs along the print's rows, y down its columns, and z into the paper."""
+
+    kind: Literal["chessboard", "charuco", "apriltag"]
+    columns: int  # of inner corners
+    rows: int
+    square_mm: float  # of a tag, the side of its black square
+    dictionary: str = "5x5_1000"
+
+    @classmethod
+    def parse(cls, corners: str, square_mm: float, charuco: str | None = None) -> "Board":
+        """`charuco` names the markers' dictionary, if the board has markers."""
+        match = re.fullmatch(r"\s*(\d{1,3})\s*[xX\u00d7*,]\s*(\d{1,3})\s*", corners)
+        if not match or not all(3 <= int(n) <= MAX_CORNERS_A_SIDE for n in match.groups()):
+            raise InputError(
+                f"--board is {corners!r}. Count the inner corners, where four squares meet, "
+                f"across and down, such as 9x6. Each count may be 3 to {MAX_CORNERS_A_SIDE}."
+            )
+        _check_size("--square-mm", square_mm)
+        if charuco is None:
+            return cls("chessboard", int(match[1]), int(match[2]), square_mm)
+        return cls("charuco", int(match[1]), int(match[2]), square_mm, charuco)
+
+    @classmethod
+    def tag(cls, side_mm: float) -> "Board":
+        _check_size("--tag-mm", side_mm)
+        return cls("apriltag", 2, 2, side_mm, "apriltag_36h11")
+
+    def __str__(self) -> str:
+        if self.kind == "apriltag":
+            return "36h11 AprilTag"
+        name = "ChArUco board" if self.kind == "charuco" else "chessboard"
+        return f"{name} of {self.columns}x{self.rows} inner corners"
+
+    @property
+    def points_mm(self) -> np.ndarray:
+        rows, columns = np.divmod(np.arange(self.columns * self.rows), self.columns)
+        return np.column_stack([columns, rows, np.zeros_like(rows)]) * float(self.square_mm)
+
+    @property
+    def border_mm(self) -> float:
+        """From the first corner to the edge of `picture`."""
+        return 0 if self.kind == "apriltag" else self.square_mm
+
+    @property
+    def size_mm(self) -> np.ndarray:
+        return self.points_mm[-1, :2] + 2 * self.border_mm
+
+    def require_a_top(self) -> None:
+        if self.kind == "chessboard" and (self.columns + self.rows) % 2 == 0:
+            raise InputError(
+                f"A {self} looks the same upside down, so its corners cannot be told apart. "
+                "Use one with an odd and an even count, such as 9x6, or a ChArUco board."
+            )
+
+    def picture(self, square_px: int) -> np.ndarray:
+        """Grey, with no margin. `square_px` is a multiple of 8."""
+        if self.kind == "apriltag":
+            return cv2.aruco.generateImageMarker(self._markers(), 0, square_px)
+        squares = (self.columns + 1, self.rows + 1)
+        if self.kind == "charuco":
+            return self._charuco().generateImage(tuple(square_px * n for n in squares))
+        white = np.indices(squares[::-1]).sum(axis=0) % 2
+        return np.kron(white.astype(np.uint8), np.full((square_px, square_px), 255, np.uint8))
+
+    def find(self, rgb: np.ndarray) -> Corners | None:
+        grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
+        if min(grey.shape) < 32:
+            return None
+        if self.kind == "apriltag":
+            return self._find_tag(grey)
+        zoom = min(_SEARCH_SIDE_PX / max(grey.shape), 1)
+        small = cv2.resize(grey, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
+        rough = self._find_charuco(small) if self.kind == "charuco" else self._find_chess(small)
+        if rough is None:
+            return None
+        points_px = ((rough.points_px + 0.5) / zoom - 0.5).astype(np.float32)
+        # The window must stay clear of the next corner, and of a ChArUco board's markers.
+        spacing_px = cKDTree(points_px).query(points_px, 2)[0][:, 1].min()
+        half_px = max(int(spacing_px * (0.12 if self.kind == "charuco" else 0.3)), 2)
+        cv2.cornerSubPix(grey, points_px, (half_px, half_px), (-1, -1), _UNTIL_SETTLED)
+        return Corners(rough.ids, points_px.astype(float))
+
+    def _find_chess(self, grey: np.ndarray) -> Corners | None:
+        flags = cv2.CALIB_CB_ADAPTIVE_THRESH | cv2.CALIB_CB_NORMALIZE_IMAGE
+        found, points_px = cv2.findChessboardCorners(
+            grey, (self.columns, self.rows), flags=flags | cv2.CALIB_CB_FAST_CHECK
+        )
+        if not found:
+            return None
+        grid = points_px.reshape(self.rows, self.columns, 2)
+        # The finder may start from any corner. Start from the dark square, seen from the front.
+        if np.linalg.det([grid[0, -1] - grid[0, 0], grid[-1, 0] - grid[0, 0]]) < 0:
+            grid = grid[::-1]
+        middles = np.round((grid[:-1, :-1] + grid[1:, 1:]) / 2).astype(int)
+        levels = grey[middles[..., 1], middles[..., 0]]
+        even = np.indices(levels.shape).sum(axis=0) % 2 == 0
+        if levels[even].mean() > levels[~even].mean():
+            grid = grid[::-1, ::-1]
+        return Corners(np.arange(self.columns * self.rows), grid.reshape(-1, 2))
+
+    def _find_charuco(self, grey: np.ndarray) -> Corners | None:
+        points_px, ids, _, _ = cv2.aruco.CharucoDetector(self._charuco()).detectBoard(grey)
+        if ids is None or len(ids) < _MIN_CHARUCO_CORNERS:
+            return None
+        rows, columns = np.divmod(ids.ravel(), self.columns)
+        if min(np.ptp(rows), np.ptp(columns)) < 2:  # a strip of corners fixes no pose
+            return None
+        return Corners(ids.ravel(), points_px.reshape(-1, 2))
+
+    def _find_tag(self, grey: np.ndarray) -> Corners | None:
+        settings = cv2.aruco.DetectorParameters()
+        settings.cornerRefinementMethod = cv2.aruco.CORNER_REFINE_SUBPIX
+        quads, ids, _ = cv2.aruco.ArucoDetector(self._markers(), settings).detectMarkers(grey)
+        if ids is None or len(ids) > 1:  # of two tags, either might be the one
+            return None
+        return Corners(np.array([0, 1, 3, 2]), quads[0].reshape(4, 2).astype(float))
+
+    def _markers(self) -> "cv2.aruco.Dictionary":
+        name = "DICT_" + self.dictionary.upper().removeprefix("DICT_")
+        if not hasattr(cv2.aruco, name):
+            raise InputError(
+                f"There is no marker dictionary {self.dictionary!r}. Name one such as 4x4_50."
+            )
+        return cv2.aruco.getPredefinedDictionary(getattr(cv2.aruco, name))
+
+    def _charuco(self) -> "cv2.aruco.CharucoBoard":
+        squares, markers = (self.columns + 1, self.rows + 1), self._markers()
+        if squares[0] * squares[1] // 2 > len(markers.bytesList):
+            raise InputError(f"The dictionary {self.dictionary} has too few markers for a {self}.")
+        return cv2.aruco.CharucoBoard(squares, 1.0, _MARKER_SHARE, markers)
+
+
+def _check_size(option: str, size_mm: float) -> None:
+    if not 1 <= size_mm <= 1000:
+        raise InputError(f"{option} is {size_mm:g}. Give millimetres, from 1 to 1000.")

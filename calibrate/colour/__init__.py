@@ -1,0 +1,1 @@
+"""Colour correction, from a photo of a colour card."""

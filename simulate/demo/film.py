@@ -1,0 +1,107 @@
+"""The run as a video: each frame with what was decided, and the gripper's work."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+from av.container import OutputContainer
+
+from ripeline.edge.files import written_whole
+from ripeline.edge.geometry import poses
+from ripeline.edge.harvest.picker import Case
+from ripeline.edge.harvest.policy import Action
+from ripeline.edge.outputs.drawing import Colour, draw_box
+from ripeline.edge.perception.classifier import cut_out
+from ripeline.edge.sources.frame import Frame
+from ripeline.simulate import robot
+from ripeline.simulate.scenes.orchard import STAGES
+from ripeline.simulate.score import score
+from ripeline.simulate.world import World
+
+_FRAMES_PER_S = 10
+_BAR_PX = 32
+_SHOWN_S = 1.5  # how long the mark of a grip stays
+_YELLOW, _BLUE, _PINK, _WHITE = (255, 225, 25), (0, 200, 255), (255, 110, 230), (235, 235, 235)
+
+
+class Film:
+    def __init__(self, container: OutputContainer, world: World) -> None:
+        self.poster: np.ndarray | None = None  # the frame in which most is going on
+        self.sent: dict[int, np.ndarray] = {}  # each fruit as it looked when the arm was sent
+        self._container, self._world = container, world
+        self._poster_interest = -1
+        self._stream = container.add_stream(
+            "h264", _FRAMES_PER_S, {"preset": "superfast", "crf": "27"}
+        )
+        self._stream.width, self._stream.height = robot.FRAME_PX[0], robot.FRAME_PX[1] + _BAR_PX
+
+    def add(self, frame: Frame, cases: list[Case]) -> None:
+        picture, labels = frame.rgb.copy(), set()
+        for case in cases:
+            text, colour = _label(case)
+            draw_box(picture, case.xyxy_px, text, colour)
+            labels.add(text)
+            if case.sent and case.fruit.number not in self.sent:
+                self.sent[case.fruit.number] = cut_out(frame.rgb, case.xyxy_px, 0.3).copy()
+        grips = self._mark_grips(picture, frame.time_s)
+        picture = np.vstack([picture, self._bar(frame.time_s)])
+        interest = 3 * len(labels) + len(cases) + 3 * min(grips, 1)
+        if interest > self._poster_interest:
+            self.poster, self._poster_interest = picture, interest
+        self._container.mux(self._stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
+
+    def finish(self) -> None:
+        self._container.mux(self._stream.encode())
+
+    def _mark_grips(self, picture: np.ndarray, time_s: float) -> int:
+        camera_from_world = np.linalg.inv(self._world.conditions.world_from_camera(time_s))
+        recent = [grip for grip in self._world.grips if time_s - grip.time_s < _SHOWN_S]
+        for grip in recent:
+            at_px = robot.left_camera().lens.pixels(
+                poses.transform(camera_from_world, grip.world_mm)
+            )
+            x_px, y_px = at_px.round().astype(int).tolist()
+            cv2.circle(picture, (x_px, y_px), 34, _YELLOW, 2, cv2.LINE_AA)
+            _write(picture, "picked" if grip.taken else "missed", (x_px - 24, y_px - 3))
+            _write(picture, f"{grip.miss_mm:.1f} mm", (x_px - 27, y_px + 14))
+        return len(recent)
+
+    def _bar(self, time_s: float) -> np.ndarray:
+        bar, so_far = np.full((_BAR_PX, robot.FRAME_PX[0], 3), 24, np.uint8), score(self._world)
+        text = (
+            f"Ripe picked: {so_far.ripe_picked} of {so_far.ripe_in_reach}     "
+            f"Unripe: {so_far.unripe_picked}     Twice: {so_far.repeated}"
+        )
+        _write(bar, text, (10, 21))
+        _write(bar, f"Simulated, {time_s:.0f} s", (robot.FRAME_PX[0] - 130, 21))
+        return bar
+
+
+@contextmanager
+def filming(path: Path, world: World) -> Iterator[Film]:
+    with (
+        written_whole(path) as draft,
+        av.open(str(draft.resolve()), "w", options={"movflags": "faststart"}) as container,
+    ):
+        film = Film(container, world)
+        world.on_frame = film.add
+        yield film
+        film.finish()
+
+
+def _label(case: Case) -> tuple[str, Colour]:
+    if case.sent:
+        return "picking", _YELLOW
+    if case.decision.action is Action.LEAVE:
+        stage = case.decision.reason.removeprefix("it is ")
+        return (stage if stage in STAGES else "leave"), _WHITE
+    if case.decision.action is Action.LOOK_AGAIN:
+        return "look again", _BLUE
+    return ("out of reach" if "reach" in case.waits_for else "ripe"), _PINK
+
+
+def _write(picture: np.ndarray, text: str, at_px: tuple[int, int]) -> None:
+    cv2.putText(picture, text, at_px, cv2.FONT_HERSHEY_SIMPLEX, 0.48, _WHITE, 1, cv2.LINE_AA)
