@@ -1,4 +1,4 @@
-"""From `submit` to the first byte of the pick at the far end of a pseudo-terminal.
+"""From `submit` to the pick's first byte: at the port's `write`, and at a pty's far end.
 
     python -m benchmarks.arm_latency [--picks 2000]
 
@@ -80,11 +80,19 @@ def main() -> None:
         real_sync(file)
         syncs_s[-1] += time.monotonic() - started_s
 
+    first_write_s: dict[int, float] = {}
+    real_write = serial.Serial.write
+
+    def timed_write(port: serial.Serial, data: bytes) -> int | None:
+        if data[3] == Type.PICK:  # COBS leaves the type in its place
+            first_write_s.setdefault(len(syncs_s) - 1, time.monotonic())
+        return real_write(port, data)
+
     submitted_s, written_s = [], []
     with tempfile.TemporaryDirectory() as folder, serial.Serial(bare_port) as bare:
         settings = ArmSettings(port=arm_port, journal=Path(folder) / "journal")
         arm = open_arm(settings, unit="px", may_move=False)
-        os.fsync = timed_sync
+        os.fsync, serial.Serial.write = timed_sync, timed_write
         for fruit in range(picks):
             arm.wait(10)
             syncs_s.append(0.0)
@@ -102,8 +110,9 @@ def main() -> None:
     report = {"sync": percentiles_ms(syncs_s), "load": round(os.getloadavg()[0], 1)}
     for first, perception in enumerate(("idle", "busy")):
         fruits = range(first, picks, 2)
-        ours = [picks_s[n] - submitted_s[n] - syncs_s[n] for n in fruits]
-        report[f"{perception}_less_sync"] = percentiles_ms(ours)
+        for place, times_s in (("at_write", first_write_s), ("at_far_end", picks_s)):
+            less_sync_s = [times_s[n] - submitted_s[n] - syncs_s[n] for n in fruits]
+            report[f"{perception}_{place}"] = percentiles_ms(less_sync_s)
         report[f"{perception}_bare_write"] = percentiles_ms(
             [bare_s[n] - written_s[n] for n in fruits]
         )
