@@ -83,11 +83,16 @@ class Board:
         """Grey, with no margin. `square_px` is a multiple of 8."""
         if self.kind == "apriltag":
             return cv2.aruco.generateImageMarker(self._markers(), 0, square_px)
-        squares = (self.columns + 1, self.rows + 1)
-        if self.kind == "charuco":
-            return self._charuco().generateImage(tuple(square_px * n for n in squares))
-        white = np.indices(squares[::-1]).sum(axis=0) % 2
-        return np.kron(white.astype(np.uint8), np.full((square_px, square_px), 255, np.uint8))
+        white = np.indices((self.rows + 1, self.columns + 1)).sum(axis=0) % 2
+        picture = np.kron(white.astype(np.uint8), np.full((square_px, square_px), 255, np.uint8))
+        if self.kind == "charuco":  # OpenCV's own drawing fails at some sizes, through rounding
+            markers = self._markers()
+            inset_px = round(square_px * (1 - _MARKER_SHARE) / 2)
+            side_px = square_px - 2 * inset_px
+            for number, (top, left) in enumerate(np.argwhere(white) * square_px + inset_px):
+                marker = cv2.aruco.generateImageMarker(markers, number, side_px)
+                picture[top : top + side_px, left : left + side_px] = marker
+        return picture
 
     def find(self, rgb: np.ndarray) -> Corners | None:
         grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
@@ -126,7 +131,11 @@ class Board:
         return Corners(np.arange(self.columns * self.rows), grid.reshape(-1, 2))
 
     def _find_charuco(self, grey: np.ndarray) -> Corners | None:
-        points_px, ids, _, _ = cv2.aruco.CharucoDetector(self._charuco()).detectBoard(grey)
+        board = self._charuco()
+        points_px, ids, _, _ = cv2.aruco.CharucoDetector(board).detectBoard(grey)
+        if ids is None and self.rows % 2:  # before 4.6, OpenCV began such boards with a marker
+            board.setLegacyPattern(True)
+            points_px, ids, _, _ = cv2.aruco.CharucoDetector(board).detectBoard(grey)
         if ids is None or len(ids) < _MIN_CHARUCO_CORNERS:
             return None
         rows, columns = np.divmod(ids.ravel(), self.columns)
@@ -148,13 +157,14 @@ class Board:
             raise InputError(
                 f"There is no marker dictionary {self.dictionary!r}. Name one such as 4x4_50."
             )
-        return cv2.aruco.getPredefinedDictionary(getattr(cv2.aruco, name))
+        markers = cv2.aruco.getPredefinedDictionary(getattr(cv2.aruco, name))
+        if (self.columns + 1) * (self.rows + 1) // 2 > len(markers.bytesList):
+            raise InputError(f"The dictionary {self.dictionary} has too few markers for a {self}.")
+        return markers
 
     def _charuco(self) -> "cv2.aruco.CharucoBoard":
-        squares, markers = (self.columns + 1, self.rows + 1), self._markers()
-        if squares[0] * squares[1] // 2 > len(markers.bytesList):
-            raise InputError(f"The dictionary {self.dictionary} has too few markers for a {self}.")
-        return cv2.aruco.CharucoBoard(squares, 1.0, _MARKER_SHARE, markers)
+        squares = (self.columns + 1, self.rows + 1)
+        return cv2.aruco.CharucoBoard(squares, 1.0, _MARKER_SHARE, self._markers())
 
 
 def _check_size(option: str, size_mm: float) -> None:

@@ -13,7 +13,7 @@ from ripeline.simulate.rigging import rig_and_world
 from ripeline.simulate.score import Score, score
 
 OWN_VIDEO_COMMAND = (
-    "ripeline run --source VIDEO.mp4 --detector starter:apples --pick apple --arm sim"
+    "ripeline run --source VIDEO.mp4 --detector starter:apple --pick apple --arm sim"
 )
 
 
