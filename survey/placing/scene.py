@@ -42,6 +42,15 @@ class View:
         return float(self.camera.centre_m[2] - self.ground_m)
 
     @cached_property
+    def relief_m(self) -> float:
+        """How far what it shows stands out from a plane, level or sloping."""
+        if len(self.surface_m) < 5:
+            return 0
+        offsets_m = self.surface_m - self.surface_m.mean(axis=0)
+        normal = np.linalg.eigh(offsets_m.T @ offsets_m)[1][:, 0]
+        return float(np.ptp(np.percentile(offsets_m @ normal, [2, 98])))
+
+    @cached_property
     def footprint(self) -> shapely.Polygon:
         rays = self.camera.plane_rays(self.camera.lens.outline_plane)
         outline = shapely.Polygon(self.camera.at_height(rays, self.ground_m)[:, :2])

@@ -17,9 +17,11 @@ from ripeline.survey.uniting.sightings import Sightings
 
 # A detector's mistakes come and go between photos, so a dozen views would gather a dozen photos'
 # worth of them. A faint box counts only if it recurs in this share of the photos that cover it.
-_RECURRING_SHARE = 0.3
-# Faint: in this lowest share of the range of scores that pass the threshold.
+_RECURRING_SHARE = 0.25
+# Faint: in this lowest share of the range of scores that pass the threshold. Among branches, a
+# real fruit often shows through one gap only, so there it takes more to doubt it.
 _FAINT_SHARE = 0.4
+_FAINT_SHARE_IN_TREES = 0.1
 _USUAL_TREE_DISTANCE_M = 3
 
 
@@ -51,7 +53,9 @@ def count_fruit(
     fruit.towards[on_ground] = np.nan
 
     chances, owned = _coverage(views, spots, photo)
-    faint = fruit.score[on_ground] < min_score + _FAINT_SHARE * (1 - min_score)
+    in_trees = np.array([views[number].relief_m for number in photo]) > spots.diameter_m
+    faint_share = np.where(in_trees, _FAINT_SHARE_IN_TREES, _FAINT_SHARE)
+    faint = fruit.score[on_ground] < min_score + faint_share * (1 - min_score)
     never_whole = np.bincount(group, ~sightings.cut, len(fruit))[on_ground] == 0
     doubtful = faint & (fruit.views[on_ground] < _RECURRING_SHARE * chances)
     doubtful |= never_whole & (chances >= 2)

@@ -22,7 +22,7 @@ from ripeline.survey.uniting.sightings import Sightings
 _SUPPORT_ROUNDS = (5, 2.5, 1.2, 0.5)
 _LAST_SUPPORT = 0.15
 # Rays of one fruit miss each other by up to this share of its width: leaves hide parts of it.
-_MISS_SHARE = 0.45
+_MISS_SHARE = 0.33
 _STRAY_SHARE = 0.7
 _MAX_NEIGHBOURS = 120
 _PAIRS_AT_ONCE = 500_000

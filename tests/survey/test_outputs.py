@@ -1,0 +1,136 @@
+import csv
+import json
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pyogrio
+import pytest
+import shapely
+
+from ripeline.edge.errors import InputError, JobError
+from ripeline.survey import job
+from ripeline.survey.findings import Photo, Placement
+from ripeline.survey.frame import WGS84, transformed, utm_at
+from ripeline.survey.mapping.coverage import Coverage
+from ripeline.survey.mapping.zone_files import read_zones
+from tests.survey import flights
+
+
+def layer(out, name):
+    layout, _, wkb, columns = pyogrio.raw.read(out / "survey.gpkg", name)
+    assert layout["crs"] == "EPSG:4326"
+    return shapely.from_wkb(wkb), dict(zip(layout["fields"], columns, strict=True))
+
+
+def test_all_files_tell_the_same_story(surveyed):
+    out, summary = surveyed
+    features = json.loads((out / "fruit.geojson").read_text())["features"]
+    points, fruit = layer(out, "fruit")
+    with (out / "fruit.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    lonlat = [feature["geometry"]["coordinates"] for feature in features]
+    assert shapely.get_coordinates(points).tolist() == lonlat
+    assert [[float(row["longitude"]), float(row["latitude"])] for row in rows] == lonlat
+    assert fruit["class"].tolist() == [feature["properties"]["class"] for feature in features]
+    assert fruit["views"].sum() <= summary["sightings"]
+    assert pyogrio.read_info(out / "fruit.geojson")["features"] == len(features)
+
+    cells, zones = layer(out, "zones")
+    inside = shapely.contains(cells[:, None], points)
+    assert zones["fruit"].tolist() == inside.sum(axis=1).tolist()
+    assert zones["zone"][inside.argmax(axis=0)].tolist() == fruit["zone"].tolist()
+    assert zones["n_ripe"].sum() == summary["fruit"]["ripe"] > 0
+    footprints, photos = layer(out, "photos")
+    best = [photos["photo"].tolist().index(name) for name in fruit["best_photo"]]
+    assert shapely.dwithin(footprints[best], points, 1e-6).all()
+    with closing(sqlite3.connect(out / "survey.gpkg")) as database:
+        assert database.execute("PRAGMA application_id").fetchone() == (0x47504B47,)
+
+    stored = json.loads((out / "survey.json").read_text())
+    assert (stored["format_version"], stored["date"]) == (1, "2025-08-14")
+    assert [sum(zone["fruit"].values()) for zone in stored["zones"]] == zones["fruit"].tolist()
+
+
+def test_cells_are_named_by_their_utm_corner(surveyed):
+    cells, zones = layer(surveyed[0], "zones")
+    corners_m = transformed(shapely.get_coordinates(cells[0]), WGS84, utm_at(*flights.ORIGIN))
+    east, north = corners_m.min(axis=0).round().astype(int)
+    assert zones["zone"][0] == f"35N {east} {north}"
+    assert np.ptp(corners_m, axis=0) == pytest.approx((1, 1), abs=1e-4)
+
+
+def test_the_users_blocks_get_their_shares_and_gaps(flight, out, survey, tmp_path):
+    blocks = {"=west": (-5, -1, 1.7, 4), "east": (1.7, -1, 4, 4), "other field": (50, 0, 60, 9)}
+    summary = survey(flight.folder, zones=flights.save_zones(tmp_path / "blocks.geojson", blocks))
+    _, zones = layer(out, "zones")
+    xy_m, _ = flights.read_fruit(out)
+    assert zones["zone"].tolist() == list(blocks)
+    assert zones["fruit"].tolist() == [(xy_m[:, 0] < 1.7).sum(), (xy_m[:, 0] > 1.7).sum(), 0]
+    assert zones["ripe_share"][0] < zones["ripe_share"][1]
+    assert zones["covered_share"][2] == 0 < zones["covered_share"][0] < zones["covered_share"][1]
+    assert summary["gaps_m2"] == pytest.approx(45 - summary["covered_m2"], abs=0.1)
+    assert "\n'=west," in (out / "zones.csv").read_text()
+
+
+def test_fruit_go_to_the_nearest_trunk(flight, out, survey, tmp_path):
+    trunks_m = {"a": (0.9, 1.4), "b": (2.5, 1.3)}
+    survey(flight.folder, zones=flights.save_zones(tmp_path / "trees.geojson", trunks_m))
+    xy_m, properties = flights.read_fruit(out)
+    apart_m = np.linalg.norm(xy_m[:, None] - list(trunks_m.values()), axis=2)
+    near = apart_m.min(axis=1) < 1.1
+    assert near.sum() > 30
+    assert [fruit["zone"] for fruit in np.array(properties)[near]] == [
+        "ab"[i] for i in apart_m[near].argmin(axis=1)
+    ]
+
+
+def test_a_shapefile_in_utm_is_read_and_repeated_names_are_told_apart(tmp_path):
+    shapes = shapely.to_wkb([shapely.Point(404211.9, 3285142.9)] * 3)
+    path, names = tmp_path / "trees.shp", np.array(["a", "a", "b"], object)
+    pyogrio.raw.write(path, shapes, [names], ["ROW"], geometry_type="Point", crs="EPSG:32617")
+    zones = read_zones(path, "row")
+    assert zones.names == ["a #1", "a #2", "b"]
+    assert zones.shapes[0].coords[0] == pytest.approx((-81.9900994, 29.6926828), abs=1e-7)
+    with pytest.raises(InputError, match="It has: ROW"):
+        read_zones(path, "tree")
+    path.with_suffix(".prj").unlink()
+    with pytest.raises(InputError, match="no coordinate system"):
+        read_zones(path, None)
+
+
+def test_a_missed_strip_is_a_gap_but_the_inside_of_an_l_is_not():
+    def gaps_m2(corners):
+        shapes = [shapely.box(x, y, x + 10, y + 10) for x, y in corners]
+        photos = [Photo("", Placement.MATCHED, np.zeros(1), None, shape) for shape in shapes]
+        return shapely.area(Coverage.of(photos).gaps(None)).sum()
+
+    strip = range(0, 50, 5)
+    assert gaps_m2([(x, y) for x in (0, 14) for y in strip]) == pytest.approx(4 * 55)
+    assert gaps_m2([*((0, y) for y in strip), *((x, 0) for x in strip)]) == 0
+
+
+def test_a_failed_write_leaves_the_last_survey_whole(flight, out, survey, monkeypatch):
+    def full_disk(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    before = {path: path.read_bytes() for path in out.glob("[!.]*")}
+    monkeypatch.setattr(job, "write_report", full_disk)
+    with pytest.raises(JobError, match="No space"):
+        survey(flight.folder, grid_m=5)
+    assert {path: path.read_bytes() for path in out.glob("[!.]*")} == before
+
+
+def test_bad_input_is_refused_before_any_work(flight, out, survey, tmp_path):
+    (tmp_path / "nothing").mkdir()
+    (tmp_path / "broken.geojson").write_text("{")
+    for source, options, message in (
+        (tmp_path / "missing", {}, "no folder"),
+        (tmp_path / "nothing", {}, "holds no photos"),
+        (flight.folder, {"ripe": ("red",)}, "The classes are"),
+        (flight.folder, {"grid_m": float("nan")}, "--grid is nan"),
+        (flight.folder, {"zones": tmp_path / "broken.geojson"}, "damaged"),
+        (flight.folder, {"zones": out / "survey.gpkg"}, "also an input"),
+    ):
+        with pytest.raises(InputError, match=message):
+            survey(source, **options)
