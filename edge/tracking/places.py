@@ -5,7 +5,6 @@ a new place. Older places are carried along by the camera's motion, and set righ
 matched again, which undoes drift and reconnects what a blackout or a passing leaf cut off.
 """
 
-import heapq
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +22,8 @@ _SEARCH_SHIFT = 0.1
 _IN_SIGHT_SHIFT = 1.6
 # How many places one frame is compared with, of each kind.
 _NEAREST_SEARCHED = 3
-_RECENT_SEARCHED = 12
+_RECENT_SEARCHED = 6
+_STRETCHES_SEARCHED = 4
 _SEARCHED_WHEN_LOST = 100
 
 
@@ -64,7 +64,9 @@ class PlaceFinder:
             return self._view(features, located=False)
         before = self._current
         match = self._follow(features)
-        moved = _shift_share(self._unsearched, features) > _SEARCH_SHIFT
+        moved = _shift_share(self._unsearched, features) > _SEARCH_SHIFT / (
+            3 if self._adrift else 1
+        )
         if not _holds(match, features) or moved:
             match = self._revisit(features, match)
         self._previous = features
@@ -88,9 +90,10 @@ class PlaceFinder:
     def _revisit(self, features: Features, followed: Match | None) -> Match | None:
         """Look for older places in this frame. Returns the match to the current place."""
         assert self._current
+        leapt = _shift_share(self._unsearched, features) > _NEW_PLACE_SHIFT
         self._unsearched = np.eye(3)
         best = followed
-        for place in self._worth_searching(features, lost=followed is None):
+        for place in self._worth_searching(features, followed is None or (leapt and self._adrift)):
             match = match_features(place.features, features)
             if match is None or match.inliers < _REVISIT_INLIERS:
                 continue
@@ -122,7 +125,26 @@ class PlaceFinder:
         in_turn = [
             rest[(self._search_turn + k) % len(rest)] for k in range(_NEAREST_SEARCHED) if rest
         ]
-        return list(dict.fromkeys(nearest + recent + in_turn))
+        return list(
+            dict.fromkeys(nearest + recent + self._ends_of_other_stretches(others) + in_turn)
+        )
+
+    def _ends_of_other_stretches(self, newest_first: list[_Place]) -> list[_Place]:
+        """A camera that travels on enters a stretch that it was cut off from at one of its ends."""
+        assert self._current
+        stretches = dict.fromkeys(place.stretch for place in newest_first)
+        stretches.pop(self._current.stretch, None)
+        ends = []
+        for stretch in list(stretches)[:_STRETCHES_SEARCHED]:
+            places = self._in_stretch(stretch)
+            offsets_px = np.array([place.frame_from_place[:2, 2] for place in places])
+            along_px = offsets_px[:, np.ptp(offsets_px, axis=0).argmax()]
+            ends += [places[along_px.argmin()], places[along_px.argmax()]]
+        return ends
+
+    @property
+    def _adrift(self) -> bool:
+        return len({place.stretch for place in self._places.values()}) > 1
 
     def _correct(self, place: _Place, match: Match, carried: list[_Place]) -> np.ndarray:
         motion = match.new_from_old @ np.linalg.inv(place.frame_from_place)
@@ -153,14 +175,13 @@ class PlaceFinder:
             if place.stretch in stretches
             and _shift_share(place.frame_from_place, features) < _IN_SIGHT_SHIFT
         }
-        recent = heapq.nlargest(_RECENT_SEARCHED, self._places.values(), lambda p: p.matched_at)
         return View(
             self._current.number,
             in_sight,
             located,
             tuple(forgotten),
-            matched=tuple(p.number for p in recent if p.matched_at == self._frame),
-            adrift=any(place.stretch != self._current.stretch for place in recent),
+            matched=tuple(p.number for p in self._places.values() if p.matched_at == self._frame),
+            adrift=self._adrift,
         )
 
 

@@ -14,6 +14,7 @@ from ripeline.edge.detections import Detections
 from ripeline.edge.tracking.association import assign, common_shift
 from ripeline.edge.tracking.edges import completed, seen_clearly, share_in_frame
 from ripeline.edge.tracking.fruit import Fruit
+from ripeline.edge.tracking.fringe import Fringe
 from ripeline.edge.tracking.view import View, moved_boxes
 
 # A second box that lies this far inside another is a part of that fruit, not a new one.
@@ -44,6 +45,8 @@ class Tracker:
         self._last_shift_px = np.zeros(2)
         self._last_view: View | None = None  # of the last frame that showed anything
         self._last_view_s = 0.0
+        self._fringe = Fringe()
+        self._last_known: list[Fruit] = []
 
     def add(self, place: int, xyxy_place_px: np.ndarray) -> Fruit:
         fruit = Fruit(self._next_number, place, xyxy_place_px)
@@ -59,12 +62,18 @@ class Tracker:
         gone = [f for place in view.forgotten for f in self._by_place.pop(place, {}).values()]
         if not (view.located or len(found)):
             return Tracked([], np.zeros(0, bool), gone)  # a black frame says nothing
-        known, expected_px = self._expect(view)
+        jumped = not view.located and view.place != (self._last_view or view).place
+        lost = jumped and time_s - self._last_view_s < _SAME_SCENE_S
+        # After a longer gap, a picture that matches no place shows another part of the orchard.
+        known, expected_px = self._expect({} if jumped and not lost else view.frame_from_place)
         if view.located and self._last_view and self._last_view.adrift:
             kept = self._drop_doubles(known, expected_px)
             gone += [fruit for fruit in known if fruit.double]
             known, expected_px = [known[row] for row in kept], expected_px[kept]
-        rows, shift_px = self._associate(found, known, expected_px, view, frame_px)
+        rows, shift_px, fit = self._associate(found, known, expected_px, view, frame_px)
+        if lost and fit < _GOOD_FIT * len(found):
+            # A chance match would carry a picked fruit's identity away from that fruit.
+            rows, shift_px = np.full(len(found), -1), None
         if shift_px is not None:
             expected_px = expected_px + np.tile(shift_px, 2)
             self._anchor(known, expected_px, view)
@@ -78,13 +87,17 @@ class Tracker:
         for index, newcomer in zip(np.flatnonzero(is_new), newcomers, strict=True):
             fruit[index] = newcomer
         clear = seen_clearly(found, frame_px)
-        for one, score, is_clear in zip(fruit, found.score.tolist(), clear.tolist(), strict=True):
+        if self._last_view:
+            picked_there = jumped and any(one.wanted for one in self._last_known)
+            self._fringe.follow(self._last_view, view, frame_px, picked_there)
+        in_fringe = self._fringe.holds(found.xyxy_px, frame_px)
+        for index, one in enumerate(fruit):
             if one:
-                one.note_sighting(self._frame, score, is_clear)
+                one.note_sighting(self._frame, float(found.score[index]), bool(clear[index]))
+                one.only_in_fringe &= bool(in_fringe[index])
 
         unseen = np.setdiff1d(np.arange(len(known)), rows)
         missing, missing_px = [known[row] for row in unseen], expected_px[unseen]
-        lost = self._just_lost(view, time_s)
         in_frame = np.flatnonzero(share_in_frame(missing_px, frame_px) > 0)
         for row in in_frame:
             _note_lookalikes(missing[row], missing_px[row], fruit, found.xyxy_px, is_new, lost)
@@ -92,12 +105,13 @@ class Tracker:
             one.may_be = [other for other in one.may_be if other.last_frame != self._frame]
         gone += self._note_misses(missing, share_in_frame(missing_px, frame_px))
         self._last_view, self._last_view_s = view, time_s
+        self._last_known = known + newcomers
         return Tracked(fruit, clear, gone)
 
-    def _expect(self, view: View) -> tuple[list[Fruit], np.ndarray]:
+    def _expect(self, in_sight: dict[int, np.ndarray]) -> tuple[list[Fruit], np.ndarray]:
         known: list[Fruit] = []
         expected_px = [np.zeros((0, 4))]
-        for place, frame_from_place in sorted(view.frame_from_place.items()):
+        for place, frame_from_place in sorted(in_sight.items()):
             if here := list(self._by_place.get(place, {}).values()):
                 known += here
                 anchored_px = np.array([fruit.xyxy_place_px for fruit in here])
@@ -111,8 +125,8 @@ class Tracker:
         expected_px: np.ndarray,
         view: View,
         frame_px: tuple[int, int],
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Each box's row in `known`, and the shift of all fruit if the view missed one."""
+    ) -> tuple[np.ndarray, np.ndarray | None, float]:
+        """Each box's row in `known`, any shift that the view missed, and the summed overlap."""
         # A fruit seen often keeps its box against a stray track beside it.
         handicap = np.array([0 if f.wanted else 1 / (1 + f.sightings) for f in known])
 
@@ -126,7 +140,7 @@ class Tracker:
 
         rows, fit = assigned(np.zeros(2))
         if view.located and fit >= _GOOD_FIT * len(found):
-            return rows, None
+            return rows, None, fit
         # Where the picture vouches for the view, it takes more fruit to overrule it.
         min_votes, min_gain = (3, 2) if view.located else (1, 1)
         shift_px = common_shift(found.xyxy_px, expected_px, min_votes, self._last_shift_px)
@@ -134,8 +148,8 @@ class Tracker:
             shifted_rows, shifted_fit = assigned(shift_px)
             if shifted_fit > fit * min_gain:
                 self._last_shift_px = shift_px
-                return shifted_rows, shift_px
-        return rows, None
+                return shifted_rows, shift_px, shifted_fit
+        return rows, None, fit
 
     def _anchor(self, fruit: list[Fruit], xyxy_px: np.ndarray, view: View) -> None:
         # A fruit stays with a place that is still in the picture: the newest may be a passing leaf.
@@ -167,18 +181,13 @@ class Tracker:
 
     def _welcome(self, xyxy_px: np.ndarray, view: View, frame_px: tuple[int, int]) -> list[Fruit]:
         newcomers = [self.add(view.place, box) for box in view.in_place(xyxy_px)]
-        last = self._last_view
-        if last and view.located and last.place in view.frame_from_place:
-            place_from_frame = np.linalg.inv(view.frame_from_place[last.place])
-            last_px = moved_boxes(last.frame_from_place[last.place] @ place_from_frame, xyxy_px)
+        motion = view.frame_from(self._last_view) if self._last_view else None
+        if motion is not None:
+            last_px = moved_boxes(np.linalg.inv(motion), xyxy_px)
             for fruit, share in zip(newcomers, share_in_frame(last_px, frame_px), strict=True):
-                fruit.came_into_view = bool(share < _IN_VIEW_SHARE) and not view.adrift
+                fruit.came_into_view = bool(share < _IN_VIEW_SHARE)
                 fruit.misses = int(share == 1)
         return newcomers
-
-    def _just_lost(self, view: View, time_s: float) -> bool:
-        moved_on = self._last_view is not None and view.place != self._last_view.place
-        return moved_on and not view.located and time_s - self._last_view_s < _SAME_SCENE_S
 
     def _note_misses(self, missing: list[Fruit], shares_in_frame: np.ndarray) -> list[Fruit]:
         for fruit, share in zip(missing, shares_in_frame, strict=True):

@@ -16,12 +16,19 @@ class View:
     located: bool  # if not, the transforms only assume that the camera has not moved
     forgotten: tuple[int, ...] = ()  # places that will not be named again
     matched: tuple[int, ...] = ()  # places found in this very frame, not just carried along
-    adrift: bool = False  # whether it is unknown where some recent places lie
+    adrift: bool = False  # whether it is unknown where some places lie
 
     @classmethod
     def unrelated(cls, number: int) -> "View":
         """Of the photo with this number, in a series where each shows another scene."""
         return cls(number, {number: np.eye(3)}, located=True, forgotten=(number - 1,))
+
+    def frame_from(self, earlier: "View") -> np.ndarray | None:
+        """(3, 3): from an earlier frame's pixels to this one's, if that is known."""
+        if not self.located or earlier.place not in self.frame_from_place:
+            return None
+        place_from_earlier = np.linalg.inv(earlier.frame_from_place[earlier.place])
+        return self.frame_from_place[earlier.place] @ place_from_earlier
 
     def in_place(self, xyxy_px: np.ndarray, place: int | None = None) -> np.ndarray:
         """Boxes of this frame in the coordinates of `place`, by default its own."""

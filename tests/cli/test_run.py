@@ -38,7 +38,7 @@ def test_each_ripe_fruit_is_heard_once_on_the_port(
     assert (result["frames"], result["fruit"]) == (24, {"ripe": 8, "unripe": 8})
     assert result["picks"] == {"done": 8, "failed": 0, "refused": 0, "unknown": 0}
     lines = [line.split() for line in heard()]
-    assert {(line[0], line[2], line[-1]) for line in lines} == {("PICK", "ripe", "px")}
+    assert {(line[0], *line[-2:]) for line in lines} == {("PICK", "px", "ripe")}
     assert len({line[1] for line in lines}) == len(lines) == 8
 
 
