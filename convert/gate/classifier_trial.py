@@ -69,6 +69,7 @@ class ClassifierTrial:
             flipped_near_line=float((changed & ~flipped).mean()),
             score_shift=float(shift.mean()),
             score_error=float(abs(shift).mean()),
+            box_error=0,
             recall=recall_by_class(self.card.classes, truth, right_before, right_after),
             changes=[
                 Change(

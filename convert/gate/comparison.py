@@ -45,8 +45,14 @@ class Comparison:
     flipped_near_line: float
     score_shift: float  # the mean change, with its sign
     score_error: float  # and without
+    box_error: float  # the mean of 1 - IoU; 0 for a classifier
     recall: dict[str, Recall]
     changes: list[Change]
+
+    @property
+    def distance(self) -> float:
+        """Far less noisy than AP or flips, so it decides between candidates that are as fast."""
+        return self.score_error + self.box_error
 
     def breaches(self, budget: Budget) -> list[str]:
         """Judged on the estimates. A class may not halve, however rare it is."""

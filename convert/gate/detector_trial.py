@@ -99,6 +99,7 @@ class DetectorTrial:
             flipped_near_line=float((changed & ~flipped).mean()),
             score_shift=float(shift.mean()),
             score_error=float(abs(shift).mean()),
+            box_error=float(1 - boxes.iou(old.xyxy_px, new.xyxy_px)[was].mean()),
             recall=recall_by_class(
                 self.card.classes, truth, self._hits(self._before), self._hits(after)
             ),
@@ -225,8 +226,10 @@ def _paired(before: Detections, after: Detections, line: float) -> tuple[Detecti
     score, class_id = np.append(before.score * 0, extra.score), old.class_id.copy()
     score[match[match >= 0]] = after.score[match >= 0]
     class_id[match[match >= 0]] = after.class_id[match >= 0]
+    xyxy_px = old.xyxy_px.copy()
+    xyxy_px[match[match >= 0]] = after.xyxy_px[match >= 0]
     reported = np.maximum(old.score, score) >= line
-    return old[reported], Detections(old.xyxy_px, score, class_id)[reported]
+    return old[reported], Detections(xyxy_px, score, class_id)[reported]
 
 
 def _jackknifed(value: float, left_out: np.ndarray) -> Estimate:

@@ -3,7 +3,6 @@
 import logging
 import time
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from ripeline.convert.gate.comparison import Comparison
 from ripeline.convert.gate.trial import Trial
@@ -33,7 +32,7 @@ class Candidate:
     breaches: list[str] | None = None  # None until it is judged
 
     def model(self, threads: int | None = None) -> Model:
-        return Model(Network(Path(self.name).name + self.suffix, self.content, threads), self.card)
+        return Model(Network(f"the candidate{self.suffix}", self.content, threads), self.card)
 
 
 class Judge:
@@ -91,7 +90,7 @@ class Judge:
             tied = [each for each in tied if len(each.content) <= _AS_SMALL * smallest]
             if all([self.passes(each) for each in tied]):  # noqa: C419 (each must be judged)
                 return min(
-                    tied, key=lambda each: each.comparison.score_error if each.comparison else 0
+                    tied, key=lambda each: each.comparison.distance if each.comparison else 0
                 )
             left = [candidate for candidate in left if not candidate.breaches]
         return None

@@ -19,7 +19,7 @@ from ripeline.edge.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_PERCENTILES = (100, 90, 60)
+_PERCENTILES = (100, 90)
 _CHEAP_SHARE = 0.03  # of the multiply-adds
 _BLOCKS, _BLOCKS_LOOKED_INTO = 16, 4
 # Each step leaves this share of the measured error in int8.
@@ -44,15 +44,16 @@ class Repair:
         """Enters its candidates with the judge."""
         judge = self._judge
         plain = self._enter("plain int8", Recipe())
-        # Repairs cost almost no time, so they are tried even if plain int8 passes.
+        # Plain int8 may pass by luck, and repairs cost almost no speed, so they are always tried.
         recipe = self._best_repair()
         repaired = self._enter("repaired int8", recipe)
-        found = [judge.passes(plain), judge.passes(repaired)]
+        judge.passes(plain)
+        is_mended = judge.passes(repaired)
         if self._workshop.target.all_integer:
             return
         if not must_be_int8 and self._is_slower_than_float(plain, repaired):
             log.info("Here int8 is no faster than float.")
-        elif any(found) or self._keep_layers_in_float(recipe, must_be_int8):
+        elif is_mended or self._keep_layers_in_float(recipe, must_be_int8):
             return
         if not must_be_int8:
             self._enter(

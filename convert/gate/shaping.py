@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 # Larger tiles see fewer pixels twice, but attention's cost grows with the square of their area.
 _LARGEST_TILE_PX = 1024
+_ROUNDING = 1e-5  # on the error meter
 
 
 def shaped_workshop(
@@ -52,7 +53,8 @@ def shaped_workshop(
 
     workshop = Workshop(graph, own_card, target, options.suffix)
     fp32 = workshop.build("fp32", Plan(graph))
-    if not judge.passes(fp32):
+    is_exact = judge.trial.error_meter(judge.original.model(), [rgb])(fp32.model()) < _ROUNDING
+    if not is_exact and not judge.passes(fp32):
         raise Unsupported(f"even in float, {'; '.join(fp32.breaches or ())}")
     return workshop, fp32
 
@@ -76,7 +78,8 @@ def _of_any_size(
         fp32 = workshop.build("fp32", Plan(workshop.graph))
         wanted = probe(workshop.graph, graph.outputs)(feeds_for(graph, spec, noise))
         (found,) = fp32.model().map(lambda infer, rgb: infer(rgb), [noise])
-    except Exception:  # whichever runtime finds a size that is still held, the answer is no
+    except Exception as error:  # whichever runtime finds a size that is still held
+        log.debug("The graph holds its size: %s", error)
         return None
     for name, output in zip(graph.outputs, found, strict=True):
         follows_input = (

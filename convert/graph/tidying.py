@@ -102,7 +102,17 @@ def _arithmetic(graph: Graph, node: Node) -> None:
         node.op, node.inputs[1] = "Mul", graph.add_constant(1 / values)
 
 
+def _reshape(graph: Graph, node: Node) -> None:
+    """Exporters change the layout of a map with one channel by reshaping it, which holds a size."""
+    before, after = graph.shape(node.inputs[0]), graph.shape(node.output)
+    for order, channel_axis in (([0, 2, 3, 1], 1), ([0, 3, 1, 2], 3)):
+        has_one_channel = len(before) == 4 and before[channel_axis] == 1 and before.count(1) == 2
+        if has_one_channel and after == tuple(before[axis] for axis in order):
+            node.op, node.inputs, node.attributes = "Transpose", node.inputs[:1], {"perm": order}
+
+
 _REWRITES = {
+    "Reshape": _reshape,
     "Conv": _conv,
     "MaxPool": _window,
     "AveragePool": _window,

@@ -20,6 +20,7 @@ _CROPS, _FIRST_ROUND_CROPS = 500, 60
 _PHOTOS = 8
 _SIGNIFICANT = 0.05
 _SURE = 0.9  # being surer than this earns nothing, since wrong scaling often makes a model sure
+_CLEAR_GAIN = 0.15
 _WORKING_AP = 0.1
 _CLEAR_AP_RATIO = 0.9
 
@@ -44,7 +45,7 @@ def classifier_contest(
     entries = [replace(e, score=float(_right(results[e.name], crops).mean())) for e in entries]
     entries.sort(key=lambda entry: (-len(results[entry.name]), -entry.score))
     best = results[entries[0].name]
-    _check_class_order(network, entries[0].card, results, crops)
+    _check_class_order(network, entries[0].card, list(results.values()), crops)
     level = [e for e in entries if not _is_beaten(results[e.name], best, crops)]
     winner = next((entry for entry in level if entry.name == hint), None)
     if winner is None and len(level) > 1:
@@ -58,6 +59,13 @@ def classifier_contest(
     if tries_resizing:
         return _with_best_resize(network, entries, results[winner.name], crops, dataset)
     return entries
+
+
+def check_classifier(network: Network, card: Card, dataset: Dataset) -> None:
+    """For one that needs no contest. Names in the wrong order would still pick the wrong fruit."""
+    if dataset.kind != "photos":
+        crops = collect_crops(dataset, card, 2 * _FIRST_ROUND_CROPS)
+        _check_class_order(network, card, [_classified(network, card, crops)], crops)
 
 
 def _with_best_resize(
@@ -105,18 +113,18 @@ def _is_beaten(rival: np.ndarray, best: np.ndarray, crops: Crops) -> bool:
 
 
 def _check_class_order(
-    network: Network, card: Card, results: dict[str, np.ndarray], crops: Crops
+    network: Network, card: Card, results: list[np.ndarray], crops: Crops
 ) -> None:
     """With names in the wrong order, a wrong scaling could win."""
-    best = max(_right(rows, crops).mean() for rows in results.values())
+    best = max(_right(rows, crops).mean() for rows in results)
     orders = []
-    for rows in results.values():
+    for rows in results:
         confusion = np.zeros((len(card.classes),) * 2)
         np.add.at(confusion, (rows.argmax(axis=1), crops.truth[: len(rows)]), 1 / len(rows))
         outputs, order = linear_sum_assignment(confusion, maximize=True)
         orders.append((confusion[outputs, order].sum(), order.tolist()))
     accuracy, order = max(orders)
-    if accuracy > best + 0.15:
+    if accuracy > max(best, np.bincount(crops.truth).max() / len(crops.truth)) + _CLEAR_GAIN:
         names = ",".join(card.classes[index] for index in order)
         raise InputError(
             f"With the classes {','.join(card.classes)}, {network.name} is right on {best:.0%} of "

@@ -7,7 +7,12 @@ from dataclasses import dataclass, replace
 from pydantic import ValidationError
 
 from ripeline.calibrate.datasets import Dataset
-from ripeline.convert.importing.contests import Entry, classifier_contest, detector_contest
+from ripeline.convert.importing.contests import (
+    Entry,
+    check_classifier,
+    classifier_contest,
+    detector_contest,
+)
 from ripeline.convert.importing.original import Original
 from ripeline.convert.options import Options
 from ripeline.edge.errors import InputError, describe_invalid
@@ -36,6 +41,8 @@ def describe(original: Original, dataset: Dataset, options: Options) -> Describe
     entries = [entry for reading in readings for entry in _entries(reading, file, options)]
     classes_are_assumed = not (options.classes or readings_of(file)[0].classes)
     if len(entries) == 1 and not classes_are_assumed:
+        if readings[0].task == "classify":
+            check_classifier(original.network, entries[0].card, dataset)
         return Described(entries[0].card, [])
     if dataset.kind == "photos" or (readings[0].task == "detect" and dataset.kind != "boxes"):
         raise InputError(

@@ -1,0 +1,219 @@
+"""Setting the pick threshold from labelled photos and a stated risk."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+from tqdm import tqdm
+
+from ripeline.calibrate.datasets import Dataset, Sample, load_dataset
+from ripeline.calibrate.metrics.detection import match_boxes
+from ripeline.calibrate.rig_file import write_settings
+from ripeline.calibrate.risk import Witnesses
+from ripeline.calibrate.sampling import first_copies, thumbnail
+from ripeline.edge.errors import InputError, JobError
+from ripeline.edge.models.loading import load_model
+from ripeline.edge.names import class_index
+from ripeline.edge.perception.classifier import Classifier
+from ripeline.edge.perception.detector import Detector
+from ripeline.edge.perception.perceiver import Perceiver
+from ripeline.edge.rig.reading import load_rig
+
+_THRESHOLDS = (*np.arange(0.01, 0.995, 0.01).round(2).tolist(), 0.995, 0.999)
+_SHOWN = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+_NO_LABEL = -1
+
+
+@dataclass(frozen=True)
+class Risk:
+    """At most `share` of picks are of the `avoid` classes, with this confidence."""
+
+    pick: tuple[str, ...]
+    avoid: tuple[str, ...] = ()  # empty: anything that is not a `pick` class
+    share: float = 0.02
+    confidence: float = 0.95
+
+
+@dataclass(frozen=True, eq=False)
+class Looks:
+    """One row for each labelled fruit in each photo, and each box that matches no label."""
+
+    samples: list[Sample]
+    groups: list[str]
+    label: np.ndarray  # numbered as the dataset numbers its classes
+    pooled: np.ndarray  # the pick classes' probability or score; 0 for a fruit that was missed
+
+
+@dataclass(frozen=True)
+class Outcome:
+    threshold: float
+    picks: int
+    independent_picks: float
+    wrong: float | None  # the share of picks
+    wrong_bound: float
+    ripe_left: float  # the share of the pick classes' fruit
+
+
+def calibrate_policy(
+    data: Path,
+    split: str | None,
+    rig_path: Path | None,
+    options: Mapping[str, Any],
+    avoid: Sequence[str],
+    share: float,
+    confidence: float,
+) -> dict[str, Any]:
+    """`options` override the rig file's keys, and the result is written into that file."""
+    rig = load_rig(rig_path if rig_path and rig_path.exists() else None, options)
+    if not rig.policy.pick:
+        raise InputError("Give the class to pick, as --pick or as `pick` under [policy].")
+    dataset, models = load_dataset(data), rig.models
+    # Class folders hold crops, in which a rig's detector has nothing to find.
+    detects = models.detector and not (models.classifier and dataset.kind == "classes")
+    detector = load_model(models.detector, "detect") if models.detector and detects else None
+    result = choose_policy(
+        dataset,
+        split,
+        Risk(rig.policy.pick, tuple(avoid), share, confidence),
+        Detector(detector, rig.camera.fruit_px) if detector else None,
+        Classifier(load_model(models.classifier, "classify")) if models.classifier else None,
+        models.min_score,
+    )
+    if rig_path:
+        settings = {"policy.pick": list(rig.policy.pick), result["rig_key"]: result["threshold"]}
+        write_settings(rig_path, settings)
+    return result
+
+
+def choose_policy(
+    dataset: Dataset,
+    split: str | None,
+    risk: Risk,
+    detector: Detector | None,
+    classifier: Classifier | None,
+    min_score: float | None = None,
+) -> dict[str, Any]:
+    """The lowest threshold whose bound meets the risk, and what it costs."""
+    if dataset.kind == "photos" or (detector and dataset.kind != "boxes"):
+        needed = "boxes" if detector else "classes"
+        raise InputError(f"{dataset.path} has no labelled {needed} to set a threshold with.")
+    dataset = _unseen_part(dataset, split)
+    wanted = [class_index(name, dataset.classes) for name in risk.pick]
+    avoided = [class_index(name, dataset.classes) for name in risk.avoid]
+    if set(wanted) & set(avoided):
+        raise InputError("A class is given both to --pick and to --avoid.")
+    perceiver = detector and Perceiver(detector, classifier, min_score if classifier else None)
+    looks = _look(dataset, risk.pick, perceiver or classifier)
+    is_ripe = np.isin(looks.label, wanted)
+    is_wrong = np.isin(looks.label, avoided) if avoided else ~is_ripe
+    if not is_ripe.any() or not is_wrong.any():
+        raise InputError(
+            f"The photos of {dataset.path} must show both fruit to pick and fruit to leave, "
+            f"but they show {is_ripe.sum()} and {is_wrong.sum()}."
+        )
+    # A detector alone gives no probabilities, so its score is what can be raised.
+    by_score = detector is not None and classifier is None
+    lowest = detector.card.thresholds.score if detector and by_score else 0.5
+    outcomes = outcomes_by_threshold(looks, is_ripe, is_wrong, risk.confidence, lowest)
+    chosen = next((each for each in outcomes if each.wrong_bound <= risk.share), None)
+    if chosen is None:
+        raise JobError(_why_not(outcomes, risk))
+    return {
+        **asdict(chosen),
+        "rig_key": "models.min_score" if by_score else "policy.threshold",
+        "risk": risk.share,
+        "confidence": risk.confidence,
+        "photos": len(set(looks.samples)),
+        "table": [asdict(each) for each in outcomes if each is chosen or each.threshold in _SHOWN],
+        "skipped": dataset.skipped,
+    }
+
+
+def outcomes_by_threshold(
+    looks: Looks, is_ripe: np.ndarray, is_wrong: np.ndarray, confidence: float, lowest: float
+) -> list[Outcome]:
+    witnesses = Witnesses(looks.samples, looks.groups)
+    # Half the tail, because the luckiest of many thresholds is the one that gets chosen.
+    tail = (1 - confidence) / 2
+    outcomes = []
+    for threshold in (each for each in _THRESHOLDS if each >= lowest):
+        picked = looks.pooled >= threshold
+        outcomes.append(
+            Outcome(
+                threshold,
+                int(picked.sum()),
+                round(witnesses.independent_count(is_wrong, picked), 1),
+                float(is_wrong[picked].mean()) if picked.any() else None,
+                witnesses.bounds(is_wrong, picked, tail)[1],
+                float(1 - picked[is_ripe].mean()),
+            )
+        )
+    return outcomes
+
+
+def _unseen_part(dataset: Dataset, split: str | None) -> Dataset:
+    if split or "val" in dataset.splits:
+        return dataset.split(split or "val")
+    if None in dataset.splits:
+        return dataset.with_samples(sample for sample in dataset.samples if sample.split is None)
+    raise InputError(
+        f"{dataset.path} has no val split. A model is too sure of the photos that it was trained "
+        f"on, and the test split should stay unused, so name the one to use with --split."
+    )
+
+
+def _look(dataset: Dataset, pick: Sequence[str], namer: Perceiver | Classifier | None) -> Looks:
+    if namer is None:
+        raise InputError("Give the --classifier or --detector whose threshold is to be set.")
+    pick_ids = sorted({class_index(name, namer.card.classes) for name in pick})
+    photos, thumbnails, labels, pooled = [], [], [], []
+    progress = tqdm(dataset.photos(), "Looking", len(dataset.samples), disable=None, leave=False)
+    for sample, rgb in progress:
+        if isinstance(namer, Perceiver):
+            label, probabilities = _detected(sample, rgb, namer)
+        else:
+            label, probabilities = sample.class_id, namer.classify(rgb, sample.xyxy_px)
+        photos.append(sample)
+        thumbnails.append(thumbnail(rgb))
+        labels.append(label)
+        pooled.append(probabilities[:, pick_ids].sum(axis=1))
+    if not photos:
+        raise InputError(f"No photo of {dataset.path} can be read.")
+    groups = DisjointSet(sample.group for sample in photos)
+    for sample, first in zip(photos, first_copies(np.array(thumbnails)), strict=True):
+        groups.merge(sample.group, photos[first].group)  # a copy is no new evidence, by any name
+    samples = [sample for sample, label in zip(photos, labels, strict=True) for _ in label]
+    names = [groups[sample.group] for sample in samples]
+    return Looks(samples, names, np.concatenate(labels), np.concatenate(pooled))
+
+
+def _detected(
+    sample: Sample, rgb: np.ndarray, perceiver: Perceiver
+) -> tuple[np.ndarray, np.ndarray]:
+    seen = perceiver.see(rgb)
+    probabilities = seen.probabilities * (1 if perceiver.classifier else seen.found.score[:, None])
+    match = match_boxes(seen.found, sample.xyxy_px)
+    missed = np.setdiff1d(np.arange(len(sample.class_id)), match)
+    label = np.append(np.append(sample.class_id, _NO_LABEL)[match], sample.class_id[missed])
+    return label, np.vstack([probabilities, np.zeros((len(missed), probabilities.shape[1]))])
+
+
+def _why_not(outcomes: list[Outcome], risk: Risk) -> str:
+    best = min(outcomes, key=lambda each: each.wrong_bound)
+    start = (
+        f"No threshold keeps wrong picks to {100 * risk.share:g}% with "
+        f"{100 * risk.confidence:g}% confidence."
+    )
+    if best.wrong is None:
+        return f"{start} The model picks nothing in these photos."
+    needed = np.ceil(np.log((1 - risk.confidence) / 2) / np.log1p(-risk.share))
+    return (
+        f"{start} The best is {best.threshold:g}: {best.wrong:.1%} of {best.picks} picks are "
+        f"wrong, the bound is {best.wrong_bound:.1%}, and {best.ripe_left:.0%} of the fruit to "
+        f"pick are left. Those picks are worth {best.independent_picks:.0f} unrelated fruit; even "
+        f"with no error this risk needs {needed:.0f}. Label other fruit, improve the model, or "
+        f"accept more with --risk."
+    )

@@ -1,0 +1,69 @@
+"""`ripeline calibrate policy`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ripeline.cli.options import ClassifierOption, DetectorOption
+from ripeline.cli.output import JsonFlag, show
+
+
+def policy(
+    data: Annotated[Path, typer.Option(help="Labelled photos that the model was not trained on.")],
+    pick: Annotated[
+        list[str] | None, typer.Option(metavar="CLASS", help="A class to pick. Repeat for more.")
+    ] = None,
+    avoid: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CLASS", help="A class that is wrong to pick. [default: all others]"),
+    ] = None,
+    risk: Annotated[
+        str, typer.Option(metavar="SHARE", help="The share of picks that may be wrong: 0.02 or 2%.")
+    ] = "0.02",
+    confidence: Annotated[float, typer.Option(min=0.5, max=0.9999)] = 0.95,
+    detector: DetectorOption = None,
+    classifier: ClassifierOption = None,
+    split: Annotated[str | None, typer.Option(help="[default: val]")] = None,
+    rig: Annotated[
+        Path | None, typer.Option(help="A rig file to take models from and write the result into.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Find the pick threshold that keeps wrong picks under a stated risk."""
+    from ripeline.calibrate.policy import calibrate_policy
+
+    options = {"models.detector": detector, "models.classifier": classifier, "policy.pick": pick}
+    result = calibrate_policy(data, split, rig, options, avoid or (), _share(risk), confidence)
+    show(result, _in_words(result, rig), as_json)
+
+
+def _share(text: str) -> float:
+    try:
+        share = float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+    except ValueError:
+        share = 0
+    if not 0 < share < 1:
+        raise typer.BadParameter(f"--risk is {text!r}. Give a share, such as 0.02 or 2%.")
+    return share
+
+
+def _in_words(result: dict[str, Any], rig: Path | None) -> str:
+    lines = ["  threshold  picks   wrong  at most  ripe left"]
+    for row in result["table"]:
+        mark = ">" if row["threshold"] == result["threshold"] else " "
+        lines.append(
+            f"{mark} {row['threshold']:9g} {row['picks']:6} {row['wrong'] or 0:7.1%} "
+            f"{row['wrong_bound']:8.1%} {row['ripe_left']:10.1%}"
+        )
+    table, key = result["rig_key"].split(".")
+    setting = f"`{key} = {result['threshold']:g}` under [{table}]"
+    return "\n".join(
+        [
+            *lines,
+            f"At {result['threshold']:g}, at most {result['wrong_bound']:.1%} of picks are wrong, "
+            f"with {100 * result['confidence']:g}% confidence. That leaves "
+            f"{result['ripe_left']:.1%} of the fruit to pick on the plant.",
+            f"Wrote {setting} in {rig}." if rig else f"Put {setting} in a rig file, or give --rig.",
+        ]
+    )

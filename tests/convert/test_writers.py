@@ -1,0 +1,186 @@
+"""Whatever is rewritten or written must compute what onnxruntime computes for the original."""
+
+import numpy as np
+import onnx
+import pytest
+
+from ripeline.convert.gate.workshop import Workshop
+from ripeline.convert.graph.any_size import freed_of_size
+from ripeline.convert.graph.loading import feeds_for, load_graph
+from ripeline.convert.quantize.equalising import equalise
+from ripeline.convert.quantize.layers import layers_of
+from ripeline.convert.quantize.plan import Plan, Recipe, make_plan
+from ripeline.convert.quantize.statistics import measure_spreads
+from ripeline.convert.targets import SUFFIXES, TARGETS
+from ripeline.convert.writers import Unsupported
+from ripeline.edge.models.card import Card, Head, InputSpec
+from ripeline.edge.models.model import Model, Network
+from tests.convert.standins import Net
+
+PICTURES = np.random.default_rng(0).integers(0, 256, (4, 16, 24, 3), np.uint8)
+SPEC = InputSpec(width_px=24, height_px=16, layout="nchw", mean=(120, 110, 100), std=(60, 55, 65))
+CARD = Card(task="classify", classes=("a",), input=SPEC, head=Head(decoder="logits"))
+UNEVEN = np.geomspace(0.05, 20, 8)
+
+
+def attention(net, x, rows=16, columns=24):
+    q, k = net.Split(net.Reshape(x, [1, 2, 4, rows * columns]), outputs=2, axis=1)
+    weights = net.Softmax(net.MatMul(net.Transpose(q, perm=[0, 1, 3, 2]), k))
+    mixed = net.MatMul(net.Reshape(x, [1, 1, 8, rows * columns]), weights)
+    return net.Add(x, net.Reshape(mixed, [1, 8, rows, columns]))
+
+
+def excite(net, x, gate):
+    return net.Mul(x, gate(net.conv(net.GlobalAveragePool(x), 8, 8, 1)))
+
+
+def tokens(net, x):
+    rows = net.Transpose(net.Reshape(x, [1, 8, -1]), perm=[0, 2, 1])
+    rows = net.LayerNormalization(rows, np.linspace(0.5, 2, 8), np.linspace(-1, 1, 8))
+    rows = net.Erf(net.Add(net.MatMul(rows, net.random.normal(size=(8, 8)) / 3), np.ones(8)))
+    return net.Reshape(net.Transpose(rows, perm=[0, 2, 1]), [1, 8, 16, 24])
+
+
+# Each takes and gives a map of 8 channels.
+BLOCKS = {
+    "strided": lambda n, x: n.conv(x, 8, 8, strides=[2, 2]),
+    "same padding": lambda n, x: n.conv(x, 8, 8, strides=[2, 2], pads=[0, 0, 1, 1]),
+    "dilated": lambda n, x: n.conv(x, 8, 8, dilations=[2, 2], pads=[2] * 4),
+    "grouped": lambda n, x: n.Clip(n.conv(x, 8, 8, group=2), 0.0, 6.0),
+    "depthwise": lambda n, x: n.conv(n.conv(x, 8, 16, 5, group=8), 16, 8, 1),
+    "max pool": lambda n, x: n.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
+    "rounded-up pool": lambda n, x: n.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1),
+    "average": lambda n, x: n.AveragePool(x, kernel_shape=[3, 3], pads=[1] * 4),
+    "average with padding": lambda n, x: n.AveragePool(
+        x, kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=1
+    ),
+    "nearest": lambda n, x: n.Resize(
+        x, "", [1.0, 1, 2, 2], coordinate_transformation_mode="asymmetric", nearest_mode="floor"
+    ),
+    "linear": lambda n, x: n.Resize(x, "", [1.0, 1, 2, 2], mode="linear"),
+    "transposed": lambda n, x: n.ConvTranspose(
+        x, n.random.normal(size=(8, 8, 2, 2)) / 3, np.ones(8), strides=[2, 2]
+    ),
+    "split": lambda n, x: n.Concat(*n.Split(x, [3, 5], outputs=2, axis=1)[::-1], axis=1),
+    "unlike ranges": lambda n, x: n.conv(n.Concat(x, n.Mul(x, 0.1), axis=1), 16, 8),
+    "slice": lambda n, x: n.Slice(x, [1, 0], [99, -2], [2, 3], [2, 1]),
+    "reversed": lambda n, x: n.Slice(x, [-1], [-99], [1], [-1]),
+    "pad": lambda n, x: n.Pad(
+        n.Pad(x, [0, 0, 1, 2, 0, 0, 0, 1], 0.5), [0, 0, 1, 1] * 2, mode="reflect"
+    ),
+    "batch norm": lambda n, x: n.BatchNormalization(n.Relu(x), *[np.linspace(0.5, 2, 8)] * 4),
+    "leaky": lambda n, x: n.Sub(1.0, n.LeakyRelu(x, alpha=0.1)),
+    "silu": lambda n, x: excite(n, n.silu(x), n.Sigmoid),
+    "hard swish": lambda n, x: excite(n, n.HardSwish(x), n.HardSigmoid),
+    "spelled-out hard swish": lambda n, x: n.Mul(x, n.Div(n.Clip(n.Add(x, 3.0), 0.0, 6.0), 6.0)),
+    "softmax": lambda n, x: n.Softmax(x, axis=1),
+    "gather": lambda n, x: n.Gather(x, [-1, 0, 3], axis=2),
+    "mean": lambda n, x: n.Sub(x, n.ReduceMean(x, axes=[1])),
+    "attention": attention,
+    "tokens": tokens,
+}
+
+
+def network(block, opset=17):
+    net = Net(1, 3, 16, 24, opset=opset)
+    return net.content(net.conv(block(net, net.conv(net.input, 3, 8)), 8, 8, 1))
+
+
+def outputs(model, pictures=PICTURES):
+    return np.array(model.map(lambda infer, rgb: infer(rgb)[0], list(pictures)))
+
+
+def error(found, wanted):
+    return np.sqrt(np.square(found - wanted).mean()) / wanted.std()
+
+
+def opened(content):
+    wanted = outputs(Model(Network("original.onnx", content, 1), CARD))
+    graph, card = load_graph(content, CARD, PICTURES[0])
+    spreads = measure_spreads(graph, [feeds_for(graph, card.input, rgb) for rgb in PICTURES])
+    return graph, card, spreads, wanted
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("block", BLOCKS)
+def test_float_and_int8_files_compute_the_original(block, suffix):
+    graph, card, spreads, wanted = opened(network(BLOCKS[block]))
+    workshop = Workshop(graph, card, TARGETS["x86"], suffix)
+    assert error(outputs(workshop.build("", Plan(graph)).model(1)), wanted) < 2e-4
+    for recipe in (Recipe(), Recipe(100, corrects_bias=True, equalises=True)):
+        int8 = workshop.build("", make_plan(graph, spreads, recipe, workshop.target))
+        assert 1e-3 < error(outputs(int8.model(1)), wanted) < 0.08
+        if suffix == ".onnx":
+            onnx.checker.check_model(onnx.load_from_string(int8.content), full_check=True)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_fp16_is_close_but_not_exact(suffix):
+    graph, card, _, wanted = opened(network(BLOCKS["silu"]))
+    half = Workshop(graph, card, TARGETS["x86"], suffix).build("", Plan(graph, is_half=True))
+    assert 1e-5 < error(outputs(half.model(1)), wanted) < 5e-3
+
+
+def test_an_old_opset_is_brought_up_to_date():
+    graph, card, _, wanted = opened(network(BLOCKS["max pool"], opset=9))
+    written = Workshop(graph, card, TARGETS["x86"], ".tflite").build("", Plan(graph))
+    assert error(outputs(written.model(1)), wanted) < 1e-5
+
+
+@pytest.mark.parametrize("activation", ["Relu", "silu", "HardSwish"])
+def test_equalising_keeps_the_float_result_and_mends_int8(activation):
+    def block(net, x):
+        x = getattr(net, activation)(net.conv(x, 8, 8, 1, gain=UNEVEN))
+        return net.conv(x, 8, 8, group=8, gain=1 / UNEVEN)
+
+    graph, card, spreads, wanted = opened(network(block))
+    workshop = Workshop(graph, card, TARGETS["x86"], ".tflite")
+
+    def error_of(plan):
+        return error(outputs(workshop.build("", plan).model(1)), wanted)
+
+    plain, mended = (
+        make_plan(graph, spreads, Recipe(100, equalises=on), workshop.target)
+        for on in (False, True)
+    )
+    assert error_of(mended) < error_of(plain) / 4
+    equalise(graph, spreads, {layer.output for layer in layers_of(graph)})
+    assert error_of(Plan(graph)) < 1e-5
+
+
+def test_onnxruntime_leaves_a_float_layer_between_int8_ones_in_float():
+    """Its own rounding has one step for all channels, which would wipe out the small ones."""
+
+    def block(net, x):
+        weights = net.random.normal(size=(8, 8, 1, 1)) / 3
+        weights[0] *= 1000
+        return net.Relu(net.Conv(x, weights, [-1e6] + [0.0] * 7))
+
+    graph, card, spreads, wanted = opened(network(block))
+    recipe = Recipe(float_layers=frozenset([layers_of(graph)[1].output]))
+    plan = make_plan(graph, spreads, recipe, TARGETS["x86"])
+    written = Workshop(graph, card, TARGETS["x86"], ".onnx").build("", plan)
+    assert error(outputs(written.model(1)), wanted) < 0.08
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_graph_freed_of_its_size_matches_an_export_at_the_other_size(suffix):
+    def export(rows, columns):
+        net = Net(1, 3, rows, columns)
+        x = net.conv(net.input, 3, 8, strides=[2, 2])
+        x = net.Resize(attention(net, x, rows // 2, columns // 2), "", "", [1, 8, rows, columns])
+        return net.content(net.conv(x, 8, 8))
+
+    graph, card, spreads, _ = opened(export(16, 24))
+    taller = np.random.default_rng(1).integers(0, 256, (2, 32, 8, 3), np.uint8)
+    wanted = outputs(Model(Network("other.onnx", export(32, 8), 1), CARD), taller)
+    workshop = Workshop(freed_of_size(graph), card, TARGETS["x86"], suffix)
+    int8 = make_plan(workshop.graph, spreads, Recipe(), workshop.target)
+    for plan, limit in ((Plan(workshop.graph), 1e-5), (int8, 0.1)):
+        assert error(outputs(workshop.build("", plan).model(1), taller), wanted) < limit
+
+
+def test_an_operator_that_tflite_lacks_is_named():
+    graph, card, _, _ = opened(network(lambda net, x: net.LRN(x, size=3)))
+    with pytest.raises(Unsupported, match="LRN"):
+        Workshop(graph, card, TARGETS["x86"], ".tflite").build("", Plan(graph))
