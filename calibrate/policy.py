@@ -11,7 +11,6 @@ from tqdm import tqdm
 
 from ripeline.calibrate.datasets import Dataset, Sample, load_dataset
 from ripeline.calibrate.metrics.detection import match_boxes
-from ripeline.calibrate.rig_file import write_settings
 from ripeline.calibrate.risk import Witnesses
 from ripeline.calibrate.sampling import first_copies, thumbnail
 from ripeline.edge.errors import InputError, JobError
@@ -20,7 +19,8 @@ from ripeline.edge.names import class_index
 from ripeline.edge.perception.classifier import Classifier
 from ripeline.edge.perception.detector import Detector
 from ripeline.edge.perception.perceiver import Perceiver
-from ripeline.edge.rig.reading import load_rig
+from ripeline.edge.rig.reading import rig_from
+from ripeline.edge.rig.writing import rig_so_far, update_rig
 
 _THRESHOLDS = (*np.arange(0.01, 0.995, 0.01).round(2).tolist(), 0.995, 0.999)
 _SHOWN = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -67,7 +67,8 @@ def calibrate_policy(
     confidence: float,
 ) -> dict[str, Any]:
     """`options` override the rig file's keys, and the result is written into that file."""
-    rig = load_rig(rig_path if rig_path and rig_path.exists() else None, options)
+    stored = rig_so_far(rig_path) if rig_path else rig_from({})
+    rig = rig_from(stored.model_dump(include={"models", "policy"}), options)
     if not rig.policy.pick:
         raise InputError("Give the class to pick, as --pick or as `pick` under [policy].")
     dataset, models = load_dataset(data), rig.models
@@ -78,13 +79,15 @@ def calibrate_policy(
         dataset,
         split,
         Risk(rig.policy.pick, tuple(avoid), share, confidence),
-        Detector(detector, rig.camera.fruit_px) if detector else None,
+        Detector(detector, stored.camera.fruit_px) if detector else None,
         Classifier(load_model(models.classifier, "classify")) if models.classifier else None,
         models.min_score,
     )
     if rig_path:
-        settings = {"policy.pick": list(rig.policy.pick), result["rig_key"]: result["threshold"]}
-        write_settings(rig_path, settings)
+        table, key = result["rig_key"].split(".")
+        changes: dict[str, dict[str, Any]] = {"policy": {"pick": list(rig.policy.pick)}}
+        changes.setdefault(table, {})[key] = result["threshold"]
+        update_rig(rig_path, changes)
     return result
 
 
