@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import partial
 
@@ -77,8 +76,7 @@ class Descent:
     def run(self, batches: Batches, validate: Callable[[], float], schedule: Schedule) -> History:
         self._restore()
         try:
-            with _fused_batch_norm(self._model):
-                self._descend(batches, validate, schedule)
+            self._descend(batches, validate, schedule)
         except KeyboardInterrupt:
             self._save()
             raise
@@ -113,8 +111,7 @@ class Descent:
 
     def _step(self, pictures: Tensor, *targets: Tensor) -> Tensor:
         with tf.GradientTape() as tape:
-            outputs = self._model(tf.cast(pictures, tf.float32) / 255, training=True)
-            loss = self._loss(outputs, *targets)
+            loss = self._loss(_forward(self._model, pictures, training=True), *targets)
         variables = self._model.trainable_variables
         self._optimizer.apply(tape.gradient(loss, variables), variables)
         return loss
@@ -171,7 +168,7 @@ class Descent:
 def predictor(model: keras.Model) -> Callable[[np.ndarray], Tensor]:
     """`model` as a compiled function of a batch of uint8 pictures."""
     return tf.function(
-        lambda pictures: model(tf.cast(pictures, tf.float32) / 255, training=False),
+        lambda pictures: _forward(model, pictures, training=False),
         input_signature=[tf.TensorSpec(model.input_shape, tf.uint8)],
     )
 
@@ -181,14 +178,13 @@ def _rate_share(history: History, schedule: Schedule) -> float:
     return min(warmed, 1, (1 - history.progress) / _DECAY_SHARE)
 
 
-@contextmanager
-def _fused_batch_norm(model: keras.Model) -> Iterator[None]:
+def _forward(model: keras.Model, pictures: Tensor, training: bool) -> Tensor:
     """Keras spells batch norm in many small ops; TensorFlow's one makes a CPU step far quicker."""
     norms = [layer for layer in model.layers if isinstance(layer, keras.layers.BatchNormalization)]
     for layer in norms:
         layer.call = partial(_normalise, layer)
     try:
-        yield
+        return model(tf.cast(pictures, tf.float32) / 255, training=training)
     finally:
         for layer in norms:
             del layer.call

@@ -138,7 +138,7 @@ def _report_beside(out: Path, weights: str | None) -> Path:
             f"--out is {out}, but training writes a .keras file. `ripeline convert` then makes "
             "an .onnx or .tflite of it."
         )
-    report = out.with_suffix(".train.html")
+    report = out.with_name(out.name + ".html")
     for path in (out, report):
         check_output(path, [Path(weights)] if weights else [])
     return report

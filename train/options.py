@@ -65,7 +65,7 @@ class ClassifierOptions:
     dropout: float = 0.2
     sigmoid: bool = False  # one output unit for two classes
     balance: Balance = Balance.WEIGHTS
-    views: int = 4  # of each crop, for the frozen backbone: itself, then augmented ones
+    views: int = 3  # of each crop, for the frozen backbone: itself, then augmented ones
     folds: int = 0
     trials: int = 0
     epochs: int | None = None  # at most, of the whole network; 0 leaves a pretrained one frozen

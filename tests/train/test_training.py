@@ -75,8 +75,8 @@ def test_a_detector_learns_classes_and_boxes_and_its_file_runs_as_reported(tmp_p
     assert layer_kinds(out) == {
         *("InputLayer", "Conv2D", "DepthwiseConv2D", "BatchNormalization", "Activation", "Add")
     }
-    assert f"{result['test']['ap50']:.1%}" in (tmp_path / "m.train.html").read_text()
-    assert {path.name for path in tmp_path.iterdir()} == {"d", "m.keras", "m.train.html"}
+    assert f"{result['test']['ap50']:.1%}" in (tmp_path / "m.keras.html").read_text()
+    assert {path.name for path in tmp_path.iterdir()} == {"d", "m.keras", "m.keras.html"}
 
 
 def test_the_cashew_recipe_runs_on_mapped_classes(tmp_path, weights_file):
@@ -96,7 +96,7 @@ def test_the_cashew_recipe_runs_on_mapped_classes(tmp_path, weights_file):
     assert model.network.whole.outputs[0].shape == (None, 1)
     assert result["cross_validation"]["accuracy"] > 0.9
     assert result["test"]["accuracy"] > 0.9
-    assert "Fine-tuning" in (tmp_path / "m.train.html").read_text()
+    assert "Fine-tuning" in (tmp_path / "m.keras.html").read_text()
 
 
 def test_the_test_split_steers_nothing_and_its_mistakes_are_shown(tmp_path, weights_file):
@@ -113,7 +113,7 @@ def test_the_test_split_steers_nothing_and_its_mistakes_are_shown(tmp_path, weig
     assert (weights_of(tmp_path / "right.keras") == weights_of(tmp_path / "wrong.keras")).all()
     assert results["right"]["test"]["confusion"] == [[5, 0], [0, 5]]
     assert results["wrong"]["test"]["confusion"] == [[0, 5], [5, 0]]
-    page = (tmp_path / "wrong.train.html").read_text()
+    page = (tmp_path / "wrong.keras.html").read_text()
     assert page.count("<img") == 10
     assert name not in page
 

@@ -13,8 +13,8 @@ from scipy.special import log_softmax, softmax
 from ripeline.train.classifier.crops import Crops, Sampler
 from ripeline.train.options import ClassifierOptions
 
-_EPOCHS = 30
-_PATIENCE = 8
+_EPOCHS = 50
+_PATIENCE = 15
 _BATCH = 64
 _STEPS_PER_EPOCH_LIMITS = (10, 300)
 # A feature that hardly varies is mostly int8 rounding, so it is not scaled up in full.
@@ -70,7 +70,7 @@ def fit_head(
         losses = []
         for _ in range(steps):
             rows, weights = sampler.draw(_BATCH, random)
-            features = (views[random.integers(len(views), size=_BATCH), rows] - mean) / spread
+            features = (views[_drawn_views(len(views), random), rows] - mean) / spread
             loss, gradients = _gradients(
                 layers, features, crops.truth[rows], weights, settings.dropout, random
             )
@@ -86,6 +86,11 @@ def fit_head(
             break
     kernel = kept[0] / spread[:, None]
     return Fit([kernel, kept[1] - mean @ kernel, *kept[2:]], _logits(kept, held_features), curve)
+
+
+def _drawn_views(count: int, random: np.random.Generator) -> np.ndarray:
+    """Mostly the plain one: resampling softens texture, and the field's crops are not resampled."""
+    return random.integers(count, size=_BATCH) * (random.random(_BATCH) < 0.5)
 
 
 def _new_layers(widths: list[int], random: np.random.Generator) -> Layers:

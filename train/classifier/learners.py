@@ -120,7 +120,7 @@ class PretrainedLearner(Learner):
         rows: np.ndarray,
     ) -> None:
         super().__init__(extractor, crops, options, job)
-        self.usual = Settings(rate=1e-3, dropout=options.dropout, penalty=0.1)
+        self.usual = Settings(rate=3e-3, dropout=options.dropout, penalty=0.1)
         self._views = self._extract(rows)
 
     def try_out(self, settings: Settings, train: np.ndarray, held: np.ndarray) -> Fit:
