@@ -1,14 +1,22 @@
 PYTHON ?= python3
 VENV ?= .venv
+MYPY_CACHE ?= $(CURDIR)/.mypy_cache
 BIN := $(abspath $(VENV))/bin
 PACKAGES := $(filter-out ripeline tests,$(patsubst %/__init__.py,%,$(wildcard */__init__.py)))
 
-.PHONY: test lint style types layers
+.PHONY: demo test lint style types layers
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -n auto --dist loadfile
 
+demo: $(VENV)/bin/ripeline
+	$(BIN)/ripeline demo
+
 lint: style types layers
+
+$(VENV)/bin/ripeline:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable .
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -26,7 +34,7 @@ in_installed_layout = tree=$$(mktemp -d) && trap 'rm -rf "$$tree"' EXIT \
 	&& cp -rs $(PACKAGES:%="$(CURDIR)/%") "$$tree/ripeline" && cd "$$tree" &&
 
 types: $(VENV)/.installed
-	@$(in_installed_layout) $(BIN)/mypy --cache-dir "$(CURDIR)/.mypy_cache" ripeline
+	@$(in_installed_layout) $(BIN)/mypy --cache-dir "$(MYPY_CACHE)" ripeline
 
 layers: $(VENV)/.installed
 	@$(in_installed_layout) $(BIN)/lint-imports --no-cache

@@ -29,7 +29,9 @@ _FORMS = "sim, PORT, text:PORT, grbl:PORT, marlin:PORT or roarm:PORT"
 _QUICK_SIM = Behaviour(speed_mm_per_s=100_000.0, grip_s=0.02, reach_mm=1e6)
 
 
-def open_arm(settings: ArmSettings, *, unit: Literal["mm", "px"], may_move: bool, tap: Tap | None = None) -> Arm:
+def open_arm(
+    settings: ArmSettings, *, unit: Literal["mm", "px"], may_move: bool, tap: Tap | None = None
+) -> Arm:
     """Returns once the controller has answered, or raises `ArmError`.
 
     `unit` is "px" when the rig has no geometry. `may_move` is for a live source, or the user's

@@ -90,7 +90,8 @@ def blob_detector(path, tile_px=128, **card_fields):
         f"{name}_marks = Mul(outside, {marks})\n{name} = MaxPool <{window}> ({name}_marks)\n"
         for name, (marks, window) in runs.items()
     )
-    text = f"""blobs (float[1, 3, {side}, {side}] images) => (float[1, 6, {side * side // 4}] output0) {{
+    cells = side * side // 4
+    text = f"""blobs (float[1, 3, {side}, {side}] images) => (float[1, 6, {cells}] output0) {{
         red, green, blue = Split <axis = 1> (images)
         not_red = Less(red, red_line)
         outside = Cast <to = 1> (not_red)

@@ -47,8 +47,8 @@ def check_disk(rig: Rig) -> str:
             raise InputError(f"Cannot write {what} in {folder}. Give the rig another path for it.")
         if free_mb < size_mb + _MIN_FREE_MB:
             raise InputError(
-                f"{folder} has {free_mb:.0f} MB free, and {what} needs {size_mb + _MIN_FREE_MB:.0f}. "
-                "Free some space, or lower `max_mb` under [record]."
+                f"{folder} has {free_mb:.0f} MB free, and {what} needs "
+                f"{size_mb + _MIN_FREE_MB:.0f}. Free some space, or lower `max_mb` under [record]."
             )
         found.append(f"{free_mb / 1024:.1f} GB free for {what}")
     return ", ".join(found)
@@ -58,9 +58,7 @@ def check_heat() -> str:
     temperature_c, throttling = cpu_temperature_c(), pi_throttling()
     now, earlier = throttling or ([], [])
     if "under-voltage" in now + earlier:
-        raise InputError(
-            "The board has had under-voltage. Give it a stronger supply than the arm's share."
-        )
+        raise InputError("The board has had under-voltage. Give it a supply apart from the arm's.")
     if now or (temperature_c or 0) >= _HOT_C:
         state = ", ".join(now) or f"{temperature_c:.0f} C"
         raise InputError(f"The board is slowing itself down ({state}). Fit a fan or give it shade.")

@@ -60,13 +60,12 @@ class Vision:
         if self._perceiver:
             found_px = self._perceiver.see(frame.rgb).found.xyxy_px
         if unfit := why_unfit(frame.rgb, found_px):
-            raise InputError(
-                f"Nothing would be picked: {unfit}. Check the lens, its focus and the light."
-            )
+            raise InputError(f"Nothing would be picked: {unfit}. Check the focus and the light.")
         wanted_px = self._rig.camera.size_px
         if source.live and wanted_px and captured.size_px != wanted_px:
             raise InputError(
-                f"The camera gives {captured.size_px}, not {wanted_px}. Set `size_px` to one that it has."
+                f"The camera gives {captured.size_px}, not {wanted_px}. "
+                "Set `size_px` to one that it has."
             )
         return f"{frame.size_px[0]} x {frame.size_px[1]}, {len(found_px)} fruit in view"
 

@@ -15,6 +15,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from ripeline.edge.errors import JobError
 from ripeline.edge.geometry.preparing import prepared
+from ripeline.edge.harvest.glancing import Glancer
 from ripeline.edge.harvest.memory import Memory
 from ripeline.edge.harvest.observation import Observation, Observer
 from ripeline.edge.harvest.picker import Case, Picker
@@ -33,6 +34,7 @@ _ARM_PATIENCE_S = 120
 @dataclass(frozen=True)
 class Summary:
     frames: int
+    looked_at: int  # the others showed nothing new
     fruit: dict[str, int]  # by likeliest class
     picks: dict[str, int]  # by outcome
     decisions: dict[str, int]  # each fruit's last, by action
@@ -78,7 +80,9 @@ class Loop:
         # A live world never waits for the arm. A recording can, so it loses no pick.
         self._world_waits = not (source.live or simulation)
         self._at_rest_since_s = -math.inf
-        self._frames = 0
+        glances = self._world_waits and source.sequence and not rig.camera.every_frame
+        self._glancer = Glancer(rig.policy.looks) if glances else None
+        self._frames = self._looks = 0
         self._finished = False
 
     def run(self) -> Summary:
@@ -97,8 +101,14 @@ class Loop:
             for frame in frames:
                 self._frames += 1
                 self._collect_results()
-                self._take(frame)
+                if self._worth_a_look(frame):
+                    self._looks += 1
+                    self._take(frame)
         self._finished = True
+
+    def _worth_a_look(self, frame: Frame) -> bool:
+        is_last = self._frames == self._source.length
+        return not self._glancer or self._glancer.worth_a_look(frame.rgb, frame.time_s, is_last)
 
     def _take(self, captured: Frame) -> None:
         frame = prepared(captured, self._rig.stereo, self._rig.colour)
@@ -169,6 +179,7 @@ class Loop:
             reasons[f"{decision.action.value}: {decision.reason}"] += count
         return Summary(
             frames=self._frames,
+            looked_at=self._looks,
             fruit={name: tally.fruit[name] for name in self._picker.policy.classes},
             picks={outcome.value: self._picker.picks[outcome] for outcome in Outcome},
             decisions={action.value: actions[action] for action in Action},

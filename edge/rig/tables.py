@@ -30,6 +30,7 @@ def _as_list(value: Any) -> Any:
 class CameraTable(CameraSettings):
     source: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
     sequence: bool = False
+    every_frame: bool = False
     fruit_px: FruitPx | None = None
 
     @field_validator("fruit_px", mode="before")

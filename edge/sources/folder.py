@@ -7,6 +7,7 @@ from pathlib import Path
 from ripeline.edge.errors import InputError
 from ripeline.edge.sources.frame import Frame
 from ripeline.edge.sources.photos import list_photos, read_photo
+from ripeline.edge.sources.reading_ahead import read_ahead
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,9 @@ class PhotoSource:
         self.skipped: list[str] = []
 
     def __iter__(self) -> Iterator[Frame]:
+        return read_ahead(self._frames())
+
+    def _frames(self) -> Iterator[Frame]:
         for index, (name, path) in enumerate(self.files.items()):
             try:
                 rgb = read_photo(path)

@@ -16,6 +16,7 @@ PHOTO_SUFFIXES = (
     *(".gif", ".avif", ".ppm", ".pgm", ".heic", ".heif"),
 )
 MAX_PIXELS = 400_000_000
+_STRIP_PIXELS = 100_000
 # Some of Pillow's other formats start outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM")
 
@@ -32,9 +33,14 @@ def read_photo(path: Path) -> np.ndarray:
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        elif image.mode == "P":
-            image = image.convert("RGBA")
-        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        # In strips, because Pillow makes two more copies of whatever it hands over.
+        rgb = np.empty((image.height, image.width, 3), np.uint8)
+        rows = max(_STRIP_PIXELS // image.width, 1)
+        for top in range(0, image.height, rows):
+            strip = image.crop((0, top, image.width, min(top + rows, image.height)))
+            strip = strip.convert("RGBA") if strip.mode == "P" else strip
+            rgb[top : top + rows] = strip if strip.mode == "RGB" else strip.convert("RGB")
+        return rgb
 
 
 def photo_layout(path: Path) -> tuple[tuple[int, int], int]:

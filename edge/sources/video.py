@@ -10,6 +10,7 @@ from av.container import InputContainer
 
 from ripeline.edge.errors import InputError
 from ripeline.edge.sources.frame import Frame
+from ripeline.edge.sources.reading_ahead import read_ahead
 
 # A playlist posing as a video must not make FFmpeg reach for the network.
 _LOCAL_ONLY = {"protocol_whitelist": "file"}
@@ -28,6 +29,9 @@ class VideoSource:
             self.length: int | None = container.streams.video[0].frames or None
 
     def __iter__(self) -> Iterator[Frame]:
+        return read_ahead(self._frames())
+
+    def _frames(self) -> Iterator[Frame]:
         with self._opened() as container:
             stream = container.streams.video[0]
             period_s = 1 / float(stream.average_rate or _USUAL_RATE_HZ)

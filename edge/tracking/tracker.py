@@ -13,8 +13,8 @@ from ripeline.edge import boxes
 from ripeline.edge.detections import Detections
 from ripeline.edge.tracking.association import assign, common_shift
 from ripeline.edge.tracking.edges import completed, seen_clearly, share_in_frame
-from ripeline.edge.tracking.fruit import Fruit
 from ripeline.edge.tracking.fringe import Fringe
+from ripeline.edge.tracking.fruit import Fruit
 from ripeline.edge.tracking.view import View, moved_boxes
 
 # A second box that lies this far inside another is a part of that fruit, not a new one.

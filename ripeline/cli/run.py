@@ -35,6 +35,9 @@ def run(
     sequence: Annotated[
         bool, typer.Option("--sequence", help="The folder's photos follow one another.")
     ] = False,
+    every_frame: Annotated[
+        bool, typer.Option("--every-frame", help="Detect in a video's unchanged frames too.")
+    ] = False,
     min_score: MinScoreOption = None,
     fruit_px: FruitPxOption = None,
     allow_motion: Annotated[
@@ -63,6 +66,7 @@ def run(
     options = {
         "camera.source": source,
         "camera.sequence": sequence or None,
+        "camera.every_frame": every_frame or None,
         "camera.fruit_px": fruit_px,
         "models.detector": detector,
         "models.classifier": classifier,

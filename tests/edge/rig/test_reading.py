@@ -12,7 +12,8 @@ def rig_file(folder, text):
 
 
 def test_paths_are_relative_to_the_file_and_options_override_it(tmp_path):
-    text = '\ufeff[Models]\r\nDetector = \'models\\a.onnx\'\r\nclassifier = "b.onnx"\r\n[policy]\r\npick = "ripe"'
+    text = "\ufeff[Models]\r\nDetector = 'models\\a.onnx'\r\nclassifier = \"b.onnx\"\r\n"
+    text += '[policy]\r\npick = "ripe"'
     rig = load_rig(rig_file(tmp_path, text), {"models.classifier": "c.onnx", "policy.pick": None})
     assert Path(rig.models.detector) == tmp_path / "models" / "a.onnx"
     assert (rig.models.classifier, rig.policy.pick) == ("c.onnx", ("ripe",))

@@ -1,0 +1,75 @@
+"""Our side of speed_peers.py."""
+
+import os
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from speed_worker import serve
+
+from ripeline.edge.harvest.observation import Observer
+from ripeline.edge.harvest.picker import Dispatch, Picker
+from ripeline.edge.harvest.policy import Policy
+from ripeline.edge.perception.perceiver import Perceiver
+from ripeline.edge.sources.opening import open_source
+from ripeline.edge.sources.photos import read_photo
+
+
+def detect(perceiver):
+    """As `ripeline detect` does on the folder."""
+
+    def run(photos, min_score):
+        found = [
+            perceiver.detector.detect(frame.rgb, min_score)
+            for frame in open_source(Path(photos[0]).parent)
+        ]
+        return [np.column_stack([photo.xyxy_px, photo.score]) for photo in found]
+
+    return run
+
+
+def line(perceiver):
+    """As `ripeline run --sequence` does: with tracking and deciding."""
+
+    def run(photos, min_score):
+        observer = Observer(perceiver, None, sequence=True)
+        picker = Picker(Policy(perceiver.classes, (0,), 0.7, 3), Dispatch())
+        for frame in open_source(Path(photos[0]).parent):
+            picker.observe(observer.observe(frame))
+        return []
+
+    return run
+
+
+def bare(perceiver, each_pixel_once):
+    """The runtime alone, on our tiles or on the photo cut up with no overlap."""
+    model = perceiver.detector.model
+
+    @cache
+    def feeds(photo):
+        rgb = read_photo(Path(photo))
+        tiles = perceiver.detector.tiles(rgb)
+        if each_pixel_once:
+            tiles = [tile for strip in np.vsplit(rgb, 2) for tile in np.hsplit(strip, 3)]
+        return [model.feeds(tile) for tile in tiles]
+
+    def run(photos, min_score):
+        model.network.map(lambda runtime, feed: runtime.run(feed), feeds(photos[0]) * len(photos))
+        return []
+
+    return run
+
+
+def main(kind, model):
+    if kind == "one-core":
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
+    perceiver = Perceiver.load(model)
+    if kind in ("network", "limit"):
+        serve(bare(perceiver, each_pixel_once=kind == "limit"))
+    else:
+        serve(line(perceiver) if kind == "line" else detect(perceiver))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

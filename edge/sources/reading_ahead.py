@@ -1,0 +1,22 @@
+"""Decoding the next frame while this one is worked on, so that no core waits for a file."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from ripeline.edge.sources.frame import Frame
+
+# Past this, a second frame in memory costs more than the wait for it does.
+_MAX_PIXELS = 16_000_000
+
+
+def read_ahead(frames: Iterator[Frame]) -> Iterator[Frame]:
+    with ThreadPoolExecutor(1, "ripeline-reader") as reader:
+        frame = next(frames, None)
+        while frame:
+            if frame.rgb.size <= 3 * _MAX_PIXELS:
+                coming = reader.submit(next, frames, None)
+                yield frame
+                frame = coming.result()
+            else:
+                yield frame
+                frame = next(frames, None)
