@@ -26,12 +26,14 @@ _MIN_VOTES = 0.15
 _MIN_ON_BALL = 0.25
 # Shares of the radius:
 _VOTE_WIDTH = 0.4
-_VOTE_ERROR = 0.15
-_MAX_CORRECTION = 0.5
-_FIT_WIDTHS = (0.45, 0.35, 0.25, 0.2, 0.2, 0.2)
+_VOTE_ERROR = 0.3
+_MAX_CORRECTION = 0.8
+_FIT_WIDTHS = (0.7, 0.55, 0.45, 0.35, 0.35, 0.35, 0.35)
 _MAX_ROUGHNESS = 0.09
 # Of the depth. Readings share this much error, so no number of them removes it.
 _SENSOR_BIAS = 0.002
+# The share of the box's own error that the fit does not undo.
+_BOX_ERROR_LEFT = 0.3
 
 
 def image_reader(depth_mm: np.ndarray, frame_px: tuple[int, int]) -> DepthReader:
@@ -51,6 +53,7 @@ def by_depth(outlines: Outlines, lens: Lens, read: DepthReader) -> Located:
     points_px = np.floor(centres_px[:, None] + _DISC * sides_px[:, None] / 2) + 0.5
     rays = lens.rays(points_px)
     points_mm = rays * read(points_px, rays)[..., None]
+    points_mm[((points_px < 0) | (points_px > lens.size_px)).any(axis=-1)] = np.nan
     depths_mm = np.array(
         [
             _voted_depth_mm(points[_INNER], ray, radius)
@@ -61,7 +64,9 @@ def by_depth(outlines: Outlines, lens: Lens, read: DepthReader) -> Located:
     for index in np.flatnonzero(depths_mm > 0):
         radius_mm = located.diameters_mm[index] / 2
         if ball := _fitted_ball(points_mm[index], located.centres_mm[index], radius_mm):
-            located.centres_mm[index], located.diameters_mm[index], located.errors_mm[index] = ball
+            located.centres_mm[index], located.diameters_mm[index], error_mm = ball
+            box_error_mm = outlines.errors[index] * 2 * radius_mm
+            located.errors_mm[index] = np.hypot(error_mm, _BOX_ERROR_LEFT * box_error_mm)
     return located
 
 
@@ -87,16 +92,24 @@ def _fitted_ball(
 ) -> tuple[np.ndarray, float, float] | None:
     """The centre, diameter and error of the ball on which the readings lie, if there is one."""
     seen_mm = points_mm[np.isfinite(points_mm[:, 2])]
+    ranges_mm = np.linalg.norm(seen_mm, axis=1)
+    directions = seen_mm / ranges_mm[:, None]
     ball_mm = np.append(guess_mm, box_radius_mm)
+    slopes = np.ones((len(seen_mm), 4))
     for width in _FIT_WIDTHS:
-        offsets_mm = seen_mm - ball_mm[:3]
-        distances_mm = np.maximum(np.linalg.norm(offsets_mm, axis=1), 1e-6)
-        residuals_mm = distances_mm - ball_mm[3]
-        weights = np.maximum(1 - (residuals_mm / (width * box_radius_mm)) ** 2, 0) ** 2
+        # Normals are taken where each ray meets the ball. Taken at the noisy readings, they would
+        # shrink it, and bring its centre a millimetre or two nearer.
+        centre_mm, radius_mm = ball_mm[:3], ball_mm[3]
+        nearest_mm = directions @ centre_mm
+        inside_mm = np.sqrt(np.maximum(radius_mm**2 - centre_mm @ centre_mm + nearest_mm**2, 0))
+        skin_mm = nearest_mm - inside_mm
+        slopes[:, :3] = (directions * skin_mm[:, None] - centre_mm) / radius_mm
+        residuals_mm = (skin_mm - ranges_mm) * inside_mm / radius_mm
+        off = (skin_mm - ranges_mm) / (width * box_radius_mm)
+        weights = np.maximum(1 - off**2, 0) ** 2 * (inside_mm > 0)
         if np.count_nonzero(weights) < _MIN_ON_BALL * len(points_mm):
             return None
-        roughness_mm = np.sqrt(np.average(residuals_mm**2, weights=weights)) + 0.1
-        slopes = np.column_stack([offsets_mm / distances_mm[:, None], np.ones(len(seen_mm))])
+        roughness_mm = np.sqrt(weights @ residuals_mm**2 / weights.sum()) + 0.1
         weighted = slopes.T * weights / roughness_mm**2
         # The box has a say in the radius, which a small patch of skin leaves open.
         box_weight = 1 / (2 * BOX_ERROR * box_radius_mm) ** 2

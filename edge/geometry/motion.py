@@ -45,6 +45,8 @@ class Whereabouts:
         self.ground_mm = np.average(points_mm[agree], axis=0, weights=spreads_mm[agree] ** -2)
         # Looks from much the same side share most of their error.
         self.error_mm = float(errors_mm[agree].min())
+        if len(agree) > 1 and agree.sum() == 1:  # or this look is wrong; the next will tell
+            self.error_mm = max(self.error_mm, float(apart_mm[:-1].min()))
 
     def clear(self) -> None:
         self._looks.clear()

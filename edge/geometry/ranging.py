@@ -23,7 +23,7 @@ def at_depths(outlines: Outlines, depths_mm: np.ndarray, depth_errors_mm: np.nda
     depths_mm = np.where(known, depths_mm, 0)
     diameters_mm = 2 * outlines.radii * depths_mm
     along_mm = depth_errors_mm * np.linalg.norm(outlines.rays, axis=1)
-    errors_mm = np.hypot(along_mm, math.sqrt(2) * BOX_ERROR * diameters_mm)
+    errors_mm = np.hypot(along_mm, outlines.errors * diameters_mm)
     centres_mm = outlines.rays * depths_mm[:, None]
     return Located(centres_mm, np.where(known, errors_mm, UNKNOWN_MM), diameters_mm)
 

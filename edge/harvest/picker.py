@@ -242,7 +242,7 @@ class Picker:
         if case.decision.action is not Action.PICK:
             return ""
         if not clear:
-            return self._unfit or "the frame's edge cuts it"
+            return self._unfit or case.waits_for or "the frame's edge cuts it"
         if self.dispatch.unit == "px":
             return ""
         if not self._platform.known:

@@ -101,6 +101,14 @@ def test_a_fruit_whose_position_is_in_doubt_waits(options, reason):
     assert unsure.next_pick(0.75) is None and reason in case.waits_for
 
 
+def test_a_position_that_jumps_is_sent_only_once_a_second_look_agrees():
+    drive(moving := picker(source="odometry"))
+    look(moving, 1, 100, fruit_y_mm=(-220,))
+    assert moving.next_pick(1) is None
+    look(moving, 1.25, 125, fruit_y_mm=(-220,))
+    assert moving.next_pick(1.25).position == pytest.approx((500, -95, 300))
+
+
 @pytest.mark.parametrize(("outcome", "again"), [(Outcome.FAILED, False), (Outcome.REFUSED, True)])
 def test_a_tried_fruit_is_known_by_its_place_when_its_track_is_lost(outcome, again):
     drive(moving := picker(source="odometry"))
