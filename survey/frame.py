@@ -3,11 +3,16 @@
 import numpy as np
 import shapely
 from pyproj import CRS, Transformer
+from scipy import sparse
+from scipy.sparse import csgraph
+from scipy.spatial import cKDTree
+
+from ripeline.survey.groups import split_by
 
 WGS84 = CRS.from_epsg(4326)
 
-# Within this reach, map north is true north to a tenth of a degree.
-_SITE_REACH_M = 5_000
+# Photos are of one site if a chain of steps no longer than this joins them.
+_SITE_LINK_M = 2_000
 _SITE_SPACING_M = 1_000_000
 _EARTH_RADIUS_M = 6_371_000
 
@@ -29,12 +34,14 @@ class MapFrame:
     side by side along x, so that the rest of the survey can treat them as one plane.
     """
 
-    def __init__(self, lonlat: np.ndarray, reach_m: float = _SITE_REACH_M) -> None:
-        origins = []
-        while len(lonlat):
-            origins.append(lonlat[0])
-            lonlat = lonlat[_distance_m(lonlat, lonlat[0]) > reach_m]
-        self.origins = np.reshape(origins, (-1, 2))
+    def __init__(self, lonlat: np.ndarray) -> None:
+        # A photo for every hundred metres or so is enough to tell the sites apart.
+        marks = lonlat[np.sort(np.unique(lonlat.round(3), axis=0, return_index=True)[1])]
+        self._marks = cKDTree(_in_space_m(marks))
+        links = self._marks.query_pairs(_SITE_LINK_M, output_type="ndarray")
+        graph = sparse.coo_matrix((np.ones(len(links)), links.T), (len(marks),) * 2)
+        self._site_of_mark = csgraph.connected_components(graph, directed=False)[1]
+        self.origins = marks[np.unique(self._site_of_mark, return_index=True)[1]]
         self._projections = [
             Transformer.from_pipeline(
                 "+proj=pipeline +step +proj=unitconvert +xy_in=deg +xy_out=rad +step +proj=tmerc "
@@ -46,25 +53,25 @@ class MapFrame:
     def site_of(self, xy_m: np.ndarray) -> np.ndarray:
         return np.round(xy_m[..., 0] / _SITE_SPACING_M).clip(0, len(self.origins) - 1).astype(int)
 
-    def distances_m(self, lonlat: np.ndarray) -> np.ndarray:
-        """(points, sites)"""
-        return np.column_stack([_distance_m(lonlat, origin) for origin in self.origins])
+    def nearest_site(self, lonlat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each point, that site and the rough distance to it in metres."""
+        apart_m, mark = self._marks.query(_in_space_m(lonlat))
+        return self._site_of_mark[mark], apart_m
 
-    def to_map(self, lonlat: np.ndarray) -> np.ndarray:
+    def to_map(self, lonlat: np.ndarray, site: np.ndarray | int | None = None) -> np.ndarray:
+        """The corners of one shape must be given one `site`, or they could be torn apart."""
         xy_m = np.empty((len(lonlat), 2))
-        if len(lonlat):
-            sites = self.distances_m(lonlat).argmin(axis=1)
-            for site in np.unique(sites):
-                xy_m[sites == site] = _apply(self._projections[site], lonlat[sites == site])
+        sites = self.nearest_site(lonlat)[0] if site is None else np.broadcast_to(site, len(lonlat))
+        for number, rows in split_by(sites):
+            xy_m[rows] = _apply(self._projections[number], lonlat[rows])
         return xy_m
 
     def to_lonlat(self, xy_m: np.ndarray) -> np.ndarray:
         """Rows of NaN, for what has no place, stay NaN."""
         lonlat = np.full((len(xy_m), 2), np.nan)
         placed = np.flatnonzero(np.isfinite(xy_m[:, 0]))
-        sites = self.site_of(xy_m[placed])
-        for site in np.unique(sites):
-            rows = placed[sites == site]
+        for site, own in split_by(self.site_of(xy_m[placed])):
+            rows = placed[own]
             lonlat[rows] = _apply(self._projections[site], xy_m[rows], direction="INVERSE")
         return lonlat
 
@@ -77,10 +84,9 @@ def _apply(transformer: Transformer, xy: np.ndarray, **options: str) -> np.ndarr
     return np.column_stack(transformer.transform(xy[:, 0].tolist(), xy[:, 1].tolist(), **options))
 
 
-def _distance_m(lonlat: np.ndarray, origin: np.ndarray) -> np.ndarray:
+def _in_space_m(lonlat: np.ndarray) -> np.ndarray:
     lon, lat = np.radians(lonlat).T
-    lon0, lat0 = np.radians(origin)
-    haversine = np.sin((lat - lat0) / 2) ** 2 + (
-        np.cos(lat) * np.cos(lat0) * np.sin((lon - lon0) / 2) ** 2
+    across = np.cos(lat)
+    return _EARTH_RADIUS_M * np.column_stack(
+        [across * np.cos(lon), across * np.sin(lon), np.sin(lat)]
     )
-    return 2 * _EARTH_RADIUS_M * np.arcsin(np.sqrt(haversine.clip(0, 1)))

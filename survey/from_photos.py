@@ -156,19 +156,34 @@ def _warnings(photos: list[Photo], views: dict[int, View], days: int) -> list[st
     placed = Counter(photo.placement for photo in photos)
     blocks = len({view.block for view in views.values() if view.matched})
     of_all = f"of {len(photos)} photos"
-    said = {
-        f"{placed[Placement.UNMATCHED]} {of_all} could not be matched with a neighbour. There, each "
-        "patch of ground is counted from its best photo only, and positions are as good as the "
-        "tags.": placed[Placement.UNMATCHED],
-        f"The matched photos form {blocks} separate blocks. Where blocks overlap, each patch of "
-        "ground is counted from one of them only.": blocks > 1,
-        f"{placed[Placement.CAMERA]} {of_all} are not projected onto the ground. Their fruit are "
-        "given by photo and by tree, at the camera's position.": placed[Placement.CAMERA],
-        "A fruit that was seen both from above and from the side is counted twice, unless those "
-        "photos match.": placed[Placement.CAMERA] and views,
-        f"{placed[Placement.NOT_PLACED]} {of_all} have no position. Their fruit are counted, but "
-        "not placed on the map.": placed[Placement.NOT_PLACED],
-        f"The photos are from {days} different days. To follow ripening, survey each flight's "
-        "folder by itself.": days > 1,
-    }
-    return [text for text, applies in said.items() if applies]
+    unmatched, at_camera, not_placed = (
+        placed[kind] for kind in (Placement.UNMATCHED, Placement.CAMERA, Placement.NOT_PLACED)
+    )
+    warnings = []
+    if unmatched:
+        warnings.append(
+            f"{unmatched} {of_all} could not be matched with a neighbour. There, each patch of "
+            "ground is counted from its best photo only, and positions are as good as the tags."
+        )
+    if blocks > 1:
+        warnings.append(
+            f"The matched photos form {blocks} separate blocks. Where blocks overlap, each patch "
+            "of ground is counted from one of them only."
+        )
+    if at_camera:
+        warnings.append(
+            f"{at_camera} {of_all} are not projected onto the ground; photos.csv says why. Their "
+            "fruit are given by photo and by tree, at the camera's position."
+        )
+    if not_placed:
+        warnings.append(
+            f"{not_placed} {of_all} have no position. Their fruit are counted, but not placed."
+        )
+    if at_camera or not_placed:
+        warnings[-1] += " Views are united where photos match; elsewhere a fruit may count twice."
+    if days > 1:
+        warnings.append(
+            f"The photos are from {days} different days. To follow ripening, survey each "
+            "flight's folder by itself."
+        )
+    return warnings

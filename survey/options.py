@@ -4,7 +4,6 @@ import datetime
 from dataclasses import dataclass
 from pathlib import Path
 
-
 from ripeline.edge.errors import InputError
 from ripeline.edge.perception.scaling import FruitPx
 

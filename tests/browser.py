@@ -1,4 +1,4 @@
-"""A real browser for tests of pages. Import the fixtures: `from tests.browser import browser, page`."""
+"""A real browser for tests of pages: `from tests.browser import browser, page`."""
 
 import shutil
 

@@ -24,6 +24,7 @@ _RAW_SUFFIX = ".dng"
 _THERMAL_SOURCES = ("infraredcamera", "thermalcamera")
 _ON_THE_GROUND_M = 0.5
 _CLIMBING_M = 3
+_MAX_STRAYS = 2
 # Tilted further than this, rays graze the ground or miss it. From high up they reach it anyway.
 _MAX_TILT_DEG = 35
 _MAX_TILT_HIGH_UP_DEG = 50
@@ -139,11 +140,14 @@ def _apply_options(shots: list[Shot], options: SurveyOptions) -> None:
 def _takeoff_shots(shots: list[Shot]) -> dict[str, str]:
     heights_m = {shot: shot.above_takeoff_m for shot in shots if shot.above_takeoff_m is not None}
     usual_m = statistics.median(heights_m.values()) if heights_m else 0
-    if abs(usual_m) < 2 * _ON_THE_GROUND_M:  # the whole flight is level with its take-off point
+    if abs(usual_m) < _ON_THE_GROUND_M:  # the whole flight is level with its take-off point
         return {}
-    climbing_m = max(min(usual_m / 4, _CLIMBING_M), _ON_THE_GROUND_M)
+    ground_m = min(_ON_THE_GROUND_M, abs(usual_m) / 2)
+    climbing_m = max(min(usual_m / 4, _CLIMBING_M), ground_m)
+    # Low photos that look sideways are of trees, unless they are strays in a mapping flight.
+    of_trees = sum(shot.sideways for shot in shots) > min(_MAX_STRAYS, len(shots) / 4)
     return {
         shot.name: f"it is a take-off or landing shot, from {height_m:.1f} m up"
         for shot, height_m in heights_m.items()
-        if abs(height_m) < (_ON_THE_GROUND_M if shot.sideways else climbing_m)
+        if abs(height_m) < (ground_m if shot.sideways and of_trees else climbing_m)
     }

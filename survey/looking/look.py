@@ -1,7 +1,6 @@
 """All that a survey needs of one picture's pixels, so that it is decoded only once."""
 
 import math
-import time
 
 import cv2
 import numpy as np
@@ -25,13 +24,11 @@ _CROP_MARGIN = 0.25
 #   feature_px, feature_deg, descriptors: a row for each feature, in the full picture's pixels
 #   feature_step_px: the full picture's pixels in one of those that features were found on
 #   thumbnail: a JPEG
-#   seconds: processor time spent on features, crops and the thumbnail
 Look = dict[str, np.ndarray]
 
 
 def look_at(rgb: np.ndarray, perceiver: Perceiver, with_features: bool) -> Look:
     sightings = perceiver.see(rgb)
-    started_s = time.thread_time()
     small = _shrunk(rgb)
     crops = np.zeros((len(sightings.found), CROP_PX, CROP_PX, 3), np.uint8)
     for crop, box in zip(crops, sightings.found.xyxy_px, strict=True):
@@ -46,8 +43,8 @@ def look_at(rgb: np.ndarray, perceiver: Perceiver, with_features: bool) -> Look:
         "thumbnail": np.frombuffer(jpeg_bytes(small, quality=80), np.uint8),
     }
     if with_features:
-        look |= _features(small, np.divide(rgb.shape[1::-1], small.shape[1::-1]))
-    return look | {"seconds": np.array(time.thread_time() - started_s)}
+        look |= features_of(rgb, small)
+    return look
 
 
 def _shrunk(rgb: np.ndarray) -> np.ndarray:
@@ -68,7 +65,9 @@ def _square_crop(rgb: np.ndarray, xyxy_px: np.ndarray) -> np.ndarray:
     return cv2.resize(square, (CROP_PX, CROP_PX), interpolation=method)
 
 
-def _features(small: np.ndarray, step_px: np.ndarray) -> Look:
+def features_of(rgb: np.ndarray, small: np.ndarray | None = None) -> Look:
+    small = _shrunk(rgb) if small is None else small
+    step_px = np.divide(rgb.shape[1::-1], small.shape[1::-1])
     sift = cv2.SIFT_create(_MAX_FEATURES, contrastThreshold=0.015, enable_precise_upscale=True)
     points, descriptors = sift.detectAndCompute(cv2.cvtColor(small, cv2.COLOR_RGB2GRAY), None)
     centres_px = np.reshape([point.pt for point in points], (-1, 2)) + 0.5

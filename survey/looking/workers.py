@@ -1,6 +1,7 @@
 """Looking at many pictures at once, on this machine's cores or on a Dask cluster."""
 
 import logging
+import queue
 import tempfile
 import threading
 import uuid
@@ -46,9 +47,8 @@ Outcome = Look | str  # or why the file cannot be read
 
 @dataclass(frozen=True)
 class _Pool:
-    submit: Callable[[Picture], Any]
-    wait_for_one: Callable[[list[Any]], Iterable[Any]]
-    room: Callable[[], int]
+    submit: Callable[[Picture], Any]  # gives a future
+    room: Callable[[], int]  # how many pictures may be under way
 
 
 def look_at_all(
@@ -64,24 +64,27 @@ def look_at_all(
     """
     reused, failed = 0, {}
     pending: dict[Any, str] = {}
+    finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
     opened = _cluster(models, scheduler) if scheduler else _threads(models)
     with opened as pool, tqdm(desc="Detecting", total=count, unit="picture", disable=None) as bar:
 
         def collect() -> None:
-            for future in pool.wait_for_one(list(pending)):
-                key, outcome = pending.pop(future), future.result()
-                if isinstance(outcome, str):
-                    failed[key] = outcome
-                else:
-                    store.put(key, outcome)
-                bar.update()
+            future = finished.get()
+            key, outcome = pending.pop(future), future.result()
+            if isinstance(outcome, str):
+                failed[key] = outcome
+            else:
+                store.put(key, outcome)
+            bar.update()
 
         for key, picture in pictures:
             if store.has(key) or key in pending.values():
                 reused += 1
                 bar.update()
                 continue
-            pending[pool.submit(picture)] = key
+            future = pool.submit(picture)
+            pending[future] = key
+            future.add_done_callback(finished.put)
             while len(pending) >= pool.room():
                 collect()
         while pending:
@@ -119,7 +122,6 @@ def _threads(models: Models) -> Iterator[_Pool]:
     try:
         yield _Pool(
             lambda picture: executor.submit(_look, models, picture, threads_each),
-            lambda pending: futures.wait(pending, return_when="FIRST_COMPLETED").done,
             lambda: at_once + 1,
         )
     finally:
@@ -153,15 +155,17 @@ def _cluster(models: Models, address: str) -> Iterator[_Pool]:
             if not client.nthreads():
                 log.info("Waiting for a worker to join %s.", address)
             shared = client.submit(_Parcel(models).opened, key=f"models-{uuid.uuid4()}")
-            yield _Pool(
-                submit,
-                lambda pending: distributed.wait(pending, return_when="FIRST_COMPLETED").done,
-                room,
-            )
-    except (distributed.KilledWorker, futures.CancelledError, OSError, ImportError) as error:
+            yield _Pool(submit, room)
+    except (
+        distributed.KilledWorker,
+        distributed.client.ClosedClientError,
+        futures.CancelledError,
+        OSError,
+        ImportError,
+    ) as error:
         raise JobError(
-            f"The cluster at {address} failed: {error} Finished photos are kept, and the same "
-            "command carries on from them."
+            f"The cluster at {address} failed ({error}). Check that it is up, with ripeline on "
+            "every machine. Finished photos are kept, and the same command carries on from them."
         ) from error
 
 

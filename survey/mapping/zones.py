@@ -36,11 +36,12 @@ class Zones:
 
 def own_zones(file: ZoneFile, findings: Findings) -> Zones:
     frame, fruit = findings.frame, findings.fruit
-    rows = np.zeros(0, int)
+    rows = sites = np.zeros(0, int)
     if len(frame.origins):
-        middles = shapely.get_coordinates(shapely.centroid(file.shapes))
-        rows = np.flatnonzero(frame.distances_m(middles).min(axis=1) < _FAR_AWAY_M)
-    shapes = shapely.transform(file.shapes[rows], frame.to_map)
+        sites, apart_m = frame.nearest_site(shapely.get_coordinates(shapely.centroid(file.shapes)))
+        rows = np.flatnonzero(apart_m < _FAR_AWAY_M)
+    sites = np.repeat(sites[rows], shapely.get_num_coordinates(file.shapes[rows]))
+    shapes = shapely.transform(file.shapes[rows], lambda lonlat: frame.to_map(lonlat, sites))
     is_area = shapely.get_dimensions(shapes) == 2
     shapes[is_area] = shapely.buffer(shapely.make_valid(shapes[is_area]), 0)
     marks = shapes.copy()
@@ -78,7 +79,7 @@ def default_zones(findings: Findings, covered: shapely.Geometry, grid_m: float |
         np.array([*cells, *crowns], object),
         of_fruit,
         of_photo,
-        grid_m if len(cells) else None,
+        float(grid_m) if len(cells) else None,
     )
 
 
@@ -100,7 +101,8 @@ def _grid(
         if math.prod(shape.tolist()) > 5 * MAX_ZONES:
             raise InputError(f"Cells of {size_m:g} m are too many for this area. Raise --grid.")
         corners = low + np.indices(shape + 1).reshape(2, -1).T
-        lattice_m = frame.to_map(transformed(corners * size_m, utm, WGS84)).reshape(*shape + 1, 2)
+        lattice_m = frame.to_map(transformed(corners * size_m, utm, WGS84), site)
+        lattice_m = lattice_m.reshape(*shape + 1, 2)
         rings = [lattice_m[:-1, :-1], lattice_m[1:, :-1], lattice_m[1:, 1:], lattice_m[:-1, 1:]]
         squares = shapely.polygons(np.stack(rings, axis=2).reshape(-1, 4, 2))
         square_of = np.ravel_multi_index(tuple((steps[: len(own)] - low).T), tuple(shape))

@@ -20,7 +20,6 @@ MAX_PIXELS = 10**11
 _MASK_STEP_PX = 16
 _SAMPLES_ACROSS = 12
 _SAMPLE_PX = 256
-_ANY_REACH_M = 1e8
 
 Box = tuple[int, int, int, int]  # left, top, right, bottom in the mosaic's pixels
 
@@ -45,7 +44,7 @@ class Mosaic:
         lonlat = self._georeference.to_lonlat(probe_px)
         if not (np.abs(lonlat) <= (360, 90)).all():
             raise InputError(f"{self.name} lies off the globe. Check its coordinate system.")
-        self.frame = MapFrame(lonlat[:1], _ANY_REACH_M)
+        self.frame = MapFrame(lonlat[:1])
         pixel_m = np.linalg.norm(self.to_map(probe_px[1:]) - self.to_map(probe_px[:1]), axis=1)
         self.m_per_px = float(pixel_m.min())
         # In degrees, a pixel is not square on the ground, and a round fruit would look oval.
@@ -53,7 +52,7 @@ class Mosaic:
         self._white = None if raster.dtypes[0] == "uint8" else self._white_level()
 
     def to_map(self, points_px: np.ndarray) -> np.ndarray:
-        return self.frame.to_map(self._georeference.to_lonlat(points_px))
+        return self.frame.to_map(self._georeference.to_lonlat(points_px), site=0)
 
     def to_px(self, xy_m: np.ndarray) -> np.ndarray:
         return self._georeference.to_px(self.frame.to_lonlat(xy_m))

@@ -23,6 +23,7 @@ _TAGGED_YAW_ERROR_RAD = np.radians(3)
 # Take-off height is a fair guess at the ground, but no more: trees are tall and fields slope.
 _ROUGH_HEIGHT_SHARE = 0.2
 _GPS_SCATTER_M = 1.0
+_WILD_SCATTERS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,17 +57,18 @@ def lay_out(priors: Priors, matcher: Matcher, pairs: list[Pair]) -> list[Block]:
 
 def similarity_to(xy: np.ndarray, gps: np.ndarray) -> tuple[complex, complex, float, float]:
     """`factor * xy + shift` fits the GPS. Also its scatter, and the factor's relative error."""
-    weight = np.ones(len(xy))
+    # One wild fix would outweigh all the others, so the furthest from the rest start with no say.
+    from_middle_m = np.abs(gps - complex(np.median(gps.real), np.median(gps.imag)))
+    weight = 1 / (1 + (from_middle_m / (4 * np.median(from_middle_m) + 1e-3)) ** 8)
     for _ in range(5):
         middle, gps_middle = (np.average(points, weights=weight) for points in (xy, gps))
         spread = max(np.sum(weight * np.abs(xy - middle) ** 2), 1e-12)
         factor = np.sum(weight * np.conj(xy - middle) * (gps - gps_middle)) / spread
         miss_m = np.abs(factor * (xy - middle) + gps_middle - gps)
-        # A few photos can fit by luck, so the usual scatter counts as half a photo more.
         free = max(len(xy) - 2, 0)
         scatter_m = np.sqrt(((np.median(miss_m) / 1.18) ** 2 * len(xy) + 1e-6) / max(free, 0.5))
         weight = 1 / (1 + (miss_m / (4 * scatter_m)) ** 4)
-    if free < 3:
+    if free < 3:  # so few photos can fit by luck
         scatter_m = max(scatter_m, _GPS_SCATTER_M)
     error = scatter_m / max(np.sqrt(spread) * abs(factor), 1e-9)
     return factor, gps_middle - factor * middle, float(scatter_m), float(error)
@@ -77,7 +79,7 @@ def as_complex(xy: np.ndarray) -> np.ndarray:
 
 
 def _link(priors: Priors, matcher: Matcher, pair: Pair) -> tuple[complex, complex] | None:
-    """With both cameras one unit up and as tagged, ground in a is `factor * ground in b + shift`."""
+    """With both cameras as tagged and one unit up, a's ground is `factor * b's + shift`."""
     grounds = []
     for photo, plane in zip(pair, matcher.planes(pair), strict=True):
         camera = Camera(priors.shots[photo].lens, np.array([0, 0, 1.0]), priors.rotation[photo])
@@ -105,7 +107,9 @@ def _block(
     steps = shift * (size * np.exp(1j * turn))[ends[:, 0]]
     xy = _averaged(ends, steps, weight, 0.05)
     gps = as_complex(priors.centre_m[photos])
-    fit, _, scatter_m, error = similarity_to(xy, gps)
+    fit, offset_m, scatter_m, error = similarity_to(xy, gps)
+    fitted = fit * xy + offset_m
+    gps = np.where(np.abs(fitted - gps) > _WILD_SCATTERS * scatter_m, fitted, gps)
     tagged = np.array([priors.shots[photo].rotation is not None for photo in photos])
     heading = _heading(-turn[tagged], float(np.angle(fit)), error)
     tagged_heights = priors.height_m[photos] / size

@@ -16,6 +16,7 @@ from ripeline.survey.placing.priors import MIN_HEIGHT_M, Priors
 from ripeline.survey.placing.ties import Intersections, Ties
 
 _NEAREST = 4
+_WILD_FIX_M = 500
 _NEAREST_FOR_STRAGGLERS = 16
 _MAX_SURFACE_POINTS = 400
 _TAGGED_ANGLE_ERROR_RAD = np.radians(4)
@@ -101,18 +102,21 @@ def place(priors: Priors, matcher: Matcher) -> tuple[dict[int, View], np.ndarray
 def _matched_blocks(priors: Priors, matcher: Matcher) -> list[Block]:
     photos = np.flatnonzero(priors.looks_down)
     xy_m = priors.centre_m[:, :2].copy()
-    # No two photos further apart than this can overlap, whatever their GPS error.
+    # No two photos further apart than this can overlap, with an ordinary GPS error.
     widths = np.array([np.ptp(shot.lens.outline_plane) for shot in priors.shots])
     reach_m = 3 * widths * np.nan_to_num(priors.height_m, nan=150) + 20
 
+    def near(pairs: set[Pair], reach_m: np.ndarray) -> set[Pair]:
+        return {(a, b) for a, b in pairs if np.hypot(*xy_m[a] - xy_m[b]) < reach_m[[a, b]].max()}
+
     def match(pairs: set[Pair]) -> list[Block]:
-        matcher.match(
-            (a, b) for a, b in pairs if np.hypot(*xy_m[a] - xy_m[b]) < max(reach_m[a], reach_m[b])
-        )
+        matcher.match(pairs)
         return lay_out(priors, matcher, sorted(matcher.matches))
 
+    # The next photo is tried from much further off, in case the fix of one of them is wild.
     in_order = set(zip(photos[:-1].tolist(), photos[1:].tolist(), strict=True))
-    blocks = match(in_order | neighbouring_pairs(photos, xy_m[photos], 1))
+    around = neighbouring_pairs(photos, xy_m[photos], 1)
+    blocks = match(near(in_order, reach_m + _WILD_FIX_M) | near(around, reach_m))
     if not len(photos):
         return blocks
     # GPS can be a photo or two out. The first layout knows better who is next to whom.
@@ -121,7 +125,7 @@ def _matched_blocks(priors: Priors, matcher: Matcher) -> list[Block]:
         xy_m[block.photos], label[block.photos] = block.centre_m[:, :2], number
     pairs = neighbouring_pairs(photos, xy_m[photos], _NEAREST)
     wider = neighbouring_pairs(photos, xy_m[photos], _NEAREST_FOR_STRAGGLERS)
-    return match(pairs | {(a, b) for a, b in wider if label[a] != label[b]})
+    return match(near(pairs | {(a, b) for a, b in wider if label[a] != label[b]}, reach_m))
 
 
 def _matched_views(

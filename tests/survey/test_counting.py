@@ -9,14 +9,14 @@ import rasterio
 
 from ripeline.edge.errors import InputError
 from ripeline.edge.perception.perceiver import Perceiver
+from ripeline.edge.sources.photos import read_photo
 from ripeline.survey.flight.listing import list_flight
-from ripeline.survey.looking.look import look_at
+from ripeline.survey.looking.look import features_of
 from ripeline.survey.looking.store import Store
 from ripeline.survey.options import SurveyOptions
 from ripeline.survey.placing.matching import Matcher
 from ripeline.survey.placing.priors import read_priors
 from ripeline.survey.placing.scene import place
-from ripeline.edge.sources.photos import read_photo
 from tests.made_up import blob_detector, with_fruit
 from tests.survey import flights
 from tests.survey.flights import Drone, Pose, aligned, paired, read_fruit
@@ -106,6 +106,15 @@ def test_a_photo_with_no_position_in_a_flight_adds_no_fruit_twice(
     summary = survey(photos)
     assert summary["photos_by_placement"] == {"matched": 11, "not placed": 1}
     assert total(summary) == pytest.approx(total(surveyed[1]), abs=1)
+
+
+def test_one_wild_fix_does_not_move_its_photo(flight, surveyed, out, survey, tmp_path):
+    photos = shutil.copytree(flight.folder, tmp_path / "photos")
+    wild = replace(flight.poses[5][1], centre_m=(60, -40, 1.15))
+    flights.save_photo(photos / "DJI_0005.JPG", read_photo(flight.paths[5]), wild, second=5)
+    assert survey(photos)["photos_by_placement"] == {"matched": 12}
+    before, after = (read_fruit(folder)[0] for folder in (surveyed[0], out))
+    assert len(paired(before, after, within_m=0.15)[0]) == len(before) == len(after)
 
 
 def test_photos_with_no_position_are_counted_but_not_placed(flight, tmp_path, survey, detector):
@@ -199,9 +208,8 @@ def test_fields_far_apart_on_one_card_each_keep_their_place(flight, tmp_path, su
     xy_m, _ = read_fruit(tmp_path / "out")
     far = xy_m[:, 1] > 1000
     assert 10 < far.sum() < len(xy_m) - 10
-    assert len(
-        paired(xy_m - np.outer(far, (0, 900_000)), flight.world.fruit_m, 0.1)[0]
-    ) > 0.9 * len(xy_m)
+    for found_m in (xy_m[~far], xy_m[far] - (0, 900_000)):
+        assert len(paired(found_m, flight.world.fruit_m)[0]) > 0.9 * len(found_m)
 
 
 def test_too_coarse_a_flight_is_reported(bare_flight, tmp_path, survey):
@@ -209,17 +217,11 @@ def test_too_coarse_a_flight_is_reported(bare_flight, tmp_path, survey):
     assert "too coarse" in survey(bare_flight.folder, detector=fussy)["warnings"][0]
 
 
-def test_the_real_flights_six_wrong_yaws_are_found(shared_data, tmp_path, detector):
-    class Blind(Perceiver):
-        """There is no fruit in this park, and looking for it would take most of the time."""
-
-        def see(self, rgb):
-            return super().see(np.zeros((8, 8, 3), np.uint8))
-
-    options, store = SurveyOptions(detector), Store(tmp_path)
-    shots, blind = list_flight(shared_data / "uav/flight-dji", options).shots, Blind.load(detector)
+def test_the_real_flights_six_wrong_yaws_are_found(shared_data, tmp_path):
+    options, store = SurveyOptions("unused"), Store(tmp_path)
+    shots = list_flight(shared_data / "uav/flight-dji", options).shots
     for shot in shots:
-        store.put(shot.name, look_at(read_photo(shot.path), blind, with_features=True))
+        store.put(shot.name, features_of(read_photo(shot.path)))
     views, gaps_m = place(
         read_priors(shots, options), Matcher(shots, [s.name for s in shots], store)
     )

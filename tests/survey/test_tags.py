@@ -129,20 +129,22 @@ def test_a_bad_pose_file_is_refused_with_its_cause(tmp_path, option, text, messa
         listed(tmp_path, **{option: tmp_path / "poses"})
 
 
-@pytest.mark.parametrize(
-    "name, latitude, longitude, altitudes_m, tilt, focal_px, source",
-    [
-        ("flight-dji/DJI_0018.JPG", 46.8426071, -91.9945599, (198.31, 39.8), 0.1, 1111.1, "nominal"),
-        ("makers/dji_phantom4.jpg", 55.2613328, -1.8776624, (289.41, 54.89), 0.1, 183, "calibrated"),
-        ("makers/dji_phantom4_2.jpg", 33.8874992, -5.4220993, (706.25, 61.07), 0, 183.6, "nominal"),
-        ("makers/sensefly.jpg", 30.4917275, -96.8485162, (235.464, None), 10.5, 1064, "nominal"),
-        ("makers/Bebop_2.jpg", 47.2061071, -1.5647862, (29.9, 24.962), 11.1, None, "fisheye"),
-        ("makers/Anafi.jpg", None, None, (0, None), 78, None, "guessed"),
-        ("rtk-oblique/odm/images/100_0005_0018.tif", 24.680278, 120.9517016, (186.57, 99.96), 30, 914.3, "calibrated"),
-    ],
-)  # fmt: skip
-def test_real_photos(shared_data, name, latitude, longitude, altitudes_m, tilt, focal_px, source):
-    shot = shot_of(shared_data / "uav" / name)
+# Latitude, longitude, GPS and relative altitude, tilt, focal length in pixels, and its source.
+REAL_PHOTOS = {
+    "DJI_0018.JPG": (46.8426071, -91.9945599, (198.31, 39.8), 0.1, 1111.1, "nominal"),
+    "dji_phantom4.jpg": (55.2613328, -1.8776624, (289.41, 54.89), 0.1, 183, "calibrated"),
+    "dji_phantom4_2.jpg": (33.8874992, -5.4220993, (706.25, 61.07), 0, 183.6, "nominal"),
+    "sensefly.jpg": (30.4917275, -96.8485162, (235.464, None), 10.5, 1064, "nominal"),
+    "Bebop_2.jpg": (47.2061071, -1.5647862, (29.9, 24.962), 11.1, None, "fisheye"),
+    "Anafi.jpg": (None, None, (0, None), 78, None, "guessed"),
+    "100_0005_0018.tif": (24.680278, 120.9517016, (186.57, 99.96), 30, 914.3, "calibrated"),
+}
+
+
+@pytest.mark.parametrize("name", REAL_PHOTOS)
+def test_real_photos(shared_data, name):
+    latitude, longitude, altitudes_m, tilt, focal_px, source = REAL_PHOTOS[name]
+    shot = shot_of(next((shared_data / "uav").rglob(name)))
     assert shot.lonlat == (latitude and pytest.approx((longitude, latitude), abs=1e-7))
     assert (shot.altitude_m, shot.above_takeoff_m) == pytest.approx(altitudes_m, abs=0.01)
     assert tilt_deg(shot.rotation) == pytest.approx(tilt, abs=0.1)
