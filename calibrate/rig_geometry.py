@@ -111,11 +111,15 @@ def calibrate_touch(
     lens_path: Path | None = None,
 ) -> Report:
     """`source` is a CSV file of points, or a photo of a board whose corners are asked for."""
-    table = _lens(rig_so_far(rig_path), lens_path)
+    rig = rig_so_far(rig_path)
+    table = _lens(rig, lens_path)
     if source.suffix.lower() in (".csv", ".tsv", ".txt"):
         sheet = Sheet(source)
         points_px, touched_mm = sheet.numbers(("u_px", "v_px")), sheet.positions_mm()
-        fit = touch.fit_to_pixels(points_px + 0.5, touched_mm, Lens.from_table(table))
+        if table.window_px and not rig.camera.size_px:
+            raise InputError("Give size_px under [camera]: that of the frames these pixels are in.")
+        lens = Lens.from_table(table, rig.camera.size_px)
+        fit = touch.fit_to_pixels(points_px + 0.5, touched_mm, lens)
     else:
         rgb = read_photo(source)
         (view,) = find_views([source], _required(board))

@@ -16,7 +16,7 @@ CLASSIFIER = DETECTOR.with_name("ripeness.tflite")
 def rig_and_world(rig_file: Path | None, options: Mapping[str, Any]) -> tuple[Rig, World]:
     """For the source `sim`. What the user does not bring, rig or models, is the demo's."""
     rig = with_models(load_rig(rig_file or RIG_FILE, options))
-    stereo = rig.geometry is not None and rig.geometry.range_from == "stereo"
+    stereo = bool(rig.stereo and rig.geometry and rig.geometry.range_from in (None, "stereo"))
     return rig, World.named(rig.camera.source or "sim", stereo)
 
 

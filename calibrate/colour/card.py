@@ -103,7 +103,7 @@ def _placements(
     """The patches' colours for each way in which the card could lie on most of these cells."""
     for turns in range(4):
         shape = (COLUMNS, ROWS) if turns % 2 else (ROWS, COLUMNS)
-        card = np.rot90(np.dstack(np.indices(shape)[::-1]), turns).reshape(-1, 2)
+        card = np.rot90(np.indices(shape)[::-1].transpose(1, 2, 0), turns).reshape(-1, 2)
         size = np.array(shape[::-1])
         for corner in product(*map(range, cells.min(axis=0) - 2, cells.max(axis=0) - size + 4)):
             if ((cells >= corner) & (cells < corner + size)).all(axis=1).sum() >= _MIN_SQUARES:

@@ -27,7 +27,8 @@ _MIN_ON_BALL = 0.25
 # Shares of the radius:
 _VOTE_WIDTH = 0.4
 _VOTE_ERROR = 0.3
-_MAX_CORRECTION = 0.8
+_MAX_SHIFT = 0.8
+_MAX_GROWTH = 0.3  # a large enough ball fits any flat face
 _FIT_WIDTHS = (0.7, 0.55, 0.45, 0.35, 0.35, 0.35, 0.35)
 _MAX_ROUGHNESS = 0.09
 # Of the depth. Readings share this much error, so no number of them removes it.
@@ -116,8 +117,12 @@ def _fitted_ball(
         information = weighted @ slopes + np.diag([1e-6, 1e-6, 1e-6, box_weight])
         pull = weighted @ residuals_mm + (0, 0, 0, box_weight * (box_radius_mm - ball_mm[3]))
         ball_mm += np.linalg.solve(information, pull)
-    moved_mm = np.linalg.norm(ball_mm - np.append(guess_mm, box_radius_mm))
-    if moved_mm > _MAX_CORRECTION * box_radius_mm or roughness_mm > _MAX_ROUGHNESS * box_radius_mm:
+    changes_mm = (
+        np.linalg.norm(ball_mm[:3] - guess_mm),
+        abs(ball_mm[3] - box_radius_mm),
+        roughness_mm,
+    )
+    if (np.divide(changes_mm, box_radius_mm) > (_MAX_SHIFT, _MAX_GROWTH, _MAX_ROUGHNESS)).any():
         return None
     fit_error_mm = np.sqrt(np.trace(np.linalg.inv(information)[:3, :3]))
     return ball_mm[:3], 2 * ball_mm[3], float(np.hypot(fit_error_mm, _SENSOR_BIAS * ball_mm[2]))

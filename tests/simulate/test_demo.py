@@ -66,11 +66,20 @@ def test_standing_still_grips_land_near_the_centre_and_the_same_each_time(orchar
     assert first == second
 
 
-def test_a_rig_that_ignores_the_platform_s_motion_misses(orchard):
+def test_a_rig_that_claims_to_stand_still_while_it_drives_sends_no_pick(orchard):
     truth = score(
         harvest(orchard, Conditions(start_mm=0, duration_s=3), **{"motion.source": "still"})
     )
-    assert truth.missed > 0 == truth.ripe_picked
+    assert truth.missed == truth.ripe_picked == 0
+
+
+def test_a_camera_on_the_arm_looks_only_between_picks(orchard):
+    world, seen_s = World(orchard, STILL, seed=0), []
+    world.on_frame = lambda frame, cases: seen_s.append(frame.time_s)
+    keys = {"geometry.mount": "arm", "geometry.look_from_mm": (0, 0, 0)}
+    run_rig(rigging.with_models(load_rig(rigging.RIG_FILE, PICK_RIPE | keys)), simulation=world)
+    assert sum(grip.taken for grip in world.grips) >= 3
+    assert not any(0 < grip.time_s - at_s < 0.4 for grip in world.grips for at_s in seen_s)
 
 
 def test_with_no_geometry_the_arm_is_sent_pixels(orchard):
