@@ -1,5 +1,6 @@
 """Surveying a flight's photos."""
 
+import logging
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -23,11 +24,14 @@ from ripeline.survey.placing.camera import unit
 from ripeline.survey.placing.matching import Matcher
 from ripeline.survey.placing.priors import Priors, read_priors
 from ripeline.survey.placing.scene import View, place
-from ripeline.survey.resolution import expected_fruit_px
+from ripeline.survey.resolution import coarseness_warning, expected_fruit_px
 from ripeline.survey.uniting.counting import count_fruit
 from ripeline.survey.uniting.sightings import Sightings
 
+log = logging.getLogger(__name__)
+
 _WRONG_YAW_DEG = 20
+_LONG_WAIT_PHOTOS = 50
 
 
 def survey_photos(
@@ -65,7 +69,8 @@ def _settled(models: Models, listing: Listing, options: SurveyOptions, store: St
     m_per_px = priors.height_m / [shot.lens.focal_px[0] for shot in shots]
     m_per_px = m_per_px[priors.looks_down & np.isfinite(m_per_px)]
     mostly_down = len(m_per_px) > len(shots) / 2
-    fruit_px = expected_fruit_px(options, np.median(m_per_px) if mostly_down else None)
+    usual_m_per_px = float(np.median(m_per_px)) if mostly_down else None
+    fruit_px = expected_fruit_px(options, usual_m_per_px)
     sample = [shots[index] for index in spread_out(len(shots))]
 
     def pictures() -> Iterator[np.ndarray]:
@@ -73,9 +78,14 @@ def _settled(models: Models, listing: Listing, options: SurveyOptions, store: St
             with suppress(InputError):  # it is reported when its own turn comes
                 yield read_photo(shot.path)
 
-    return models.settled(
-        fruit_px, pictures, [listing.digests[shot.name] for shot in sample], store
+    digests = [listing.digests[shot.name] for shot in sample]
+    models = models.settled(fruit_px, pictures, digests, store)
+    coarse = coarseness_warning(
+        options, models.detector.card, usual_m_per_px, sample[0].lens.size_px
     )
+    if coarse and len(shots) > _LONG_WAIT_PHOTOS:  # too late to learn it only from the report
+        log.warning("%s", coarse)
+    return models
 
 
 def _mapped(priors: Priors, keys: list[str], models: Models, store: Store) -> Findings:

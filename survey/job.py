@@ -1,6 +1,7 @@
 """A whole survey, from a folder of photos or a mosaic to a folder of results."""
 
 import logging
+import shutil
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -107,6 +108,9 @@ def _write(
     out: Path, field: FieldMap, writers: dict[str, Callable[[Path, FieldMap], None]]
 ) -> None:
     """No file is replaced until all are ready, so a failure leaves the last survey as it was."""
+    for name in writers:
+        for draft in out.glob(f".ripeline-*/{name}"):  # left by a run that was killed
+            shutil.rmtree(draft.parent, ignore_errors=True)
     try:
         with ExitStack() as drafts:
             for name, write in writers.items():

@@ -2,6 +2,7 @@
 
 import datetime
 import hashlib
+import re
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,9 @@ MAX_PHOTOS = 20_000
 MAX_PHOTO_MB = 1024
 _RAW_SUFFIX = ".dng"
 _THERMAL_SOURCES = ("infraredcamera", "thermalcamera")
+# Some cameras mark a thermal frame by its name alone.
+_THERMAL_NAME = re.compile(r"_(T|R|THRM)$|^IRX?_")
+_THERMAL_SIZES_PX = ((640, 512), (336, 256), (1280, 1024))
 _ON_THE_GROUND_M = 0.5
 _CLIMBING_M = 3
 _MAX_STRAYS = 2
@@ -50,10 +54,10 @@ def list_flight(source: Path, options: SurveyOptions) -> Listing:
             continue
         try:
             tags = Tags(path)
-            if reason := _other_kind(tags):
+            shot = read_shot(name, path, tags)
+            if reason := _other_kind(shot, tags):
                 skipped[name] = reason
                 continue
-            shot = read_shot(name, path, tags)
             digests[name] = hashlib.sha256(read_bytes(path, MAX_PHOTO_MB)).hexdigest()
         except InputError as error:
             skipped[name] = reason_from(error, path)
@@ -99,13 +103,14 @@ def _is_raw(path: Path) -> bool:
     return path.suffix.lower() == _RAW_SUFFIX
 
 
-def _other_kind(tags: Tags) -> str:
+def _other_kind(shot: Shot, tags: Tags) -> str:
     bands = tags.text("Camera:BandName") or tags.text("drone-dji:BandName")
     if (
         tags.text("drone-dji:ImageSource").casefold() in _THERMAL_SOURCES
         or "lwir" in bands.casefold()
         or "flir" in tags.text("Make").casefold()
         or tags.text("Camera:TlinearGain")
+        or (shot.stored_px in _THERMAL_SIZES_PX and _THERMAL_NAME.search(shot.path.stem))
     ):
         return "it is a thermal frame"
     if bands and "," not in bands and bands.casefold() != "rgb":

@@ -43,9 +43,8 @@ class Store:
         for path in self._folder.glob("[0-9a-f]" * 64 + ".npz"):
             if path.stem not in self._wanted:
                 path.unlink()
-        for folder in (self._folder, self._folder.parent):
-            for drafts in folder.glob(".ripeline-" + "?" * 8):
-                shutil.rmtree(drafts, ignore_errors=True)
+        for drafts in self._folder.glob(".ripeline-*"):
+            shutil.rmtree(drafts, ignore_errors=True)
 
     def _path(self, key: str) -> Path:
         return self._folder / f"{key}.npz"

@@ -51,7 +51,8 @@ class Coverage:
 
     def _field(self) -> shapely.Geometry:
         """Growing and shrinking bridges a missed strip, but not the inside of an L-shaped field."""
-        grown = shapely.get_parts(self.covered.buffer(self.photo_m, join_style="mitre"))
+        rough = self.covered.simplify(self.photo_m / 200)  # a mosaic's edge has countless steps
+        grown = shapely.get_parts(rough.buffer(self.photo_m, join_style="mitre"))
         filled = shapely.union_all(shapely.polygons(shapely.get_exterior_ring(grown)))
         return filled.buffer(-self.photo_m, join_style="mitre")
 

@@ -21,6 +21,7 @@ _MAX_CROWN_RADIUS_M = 6
 # A sideways photo is taken to show a tree about this far ahead, and no further than the second.
 _TREE_AHEAD_M = (3, 15)
 _SAME_TREE_M = 2.5
+_MIN_TURN_RAD = 0.1
 _FAR_AWAY_M = 200_000
 
 
@@ -63,7 +64,7 @@ def default_zones(findings: Findings, covered: shapely.Geometry, grid_m: float |
     on_ground = np.isfinite(fruit.xy_m[:, 0]) & (fruit.placement != Placement.CAMERA)
     names, cells, of_ground = _grid(findings.frame, covered, fruit.xy_m[on_ground], grid_m)
     at_camera, cameras_m, towards = _cameras(findings)
-    trees_m, tree = _trees(cameras_m + _TREE_AHEAD_M[0] * towards)
+    trees_m, tree = _trees(cameras_m + _standoff_m(cameras_m, towards) * towards)
     of_photo = np.full(len(findings.photos), NO_ZONE)
     of_photo[at_camera] = len(cells) + tree
     of_fruit = of_photo[fruit.photo]
@@ -122,6 +123,17 @@ def _cameras(findings: Findings) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return np.array(list(photos), int), *(
         np.array(rows, float).reshape(-1, 2) for rows in (cameras_m, towards)
     )
+
+
+def _standoff_m(cameras_m: np.ndarray, towards: np.ndarray) -> float:
+    """How far the drone keeps from a tree. When it circles one, its lines of sight meet there."""
+    usual_m, furthest_m = _TREE_AHEAD_M
+    turns = np.diff(towards, axis=0)
+    squared = (turns**2).sum(axis=1)
+    turning = squared > _MIN_TURN_RAD**2
+    meet_m = -(np.diff(cameras_m, axis=0) * turns).sum(axis=1)[turning] / squared[turning]
+    meet_m = meet_m[(meet_m > 0.5) & (meet_m < furthest_m)]
+    return float(np.median(meet_m)) if len(meet_m) > len(turns) / 2 else usual_m
 
 
 def _trees(aims_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

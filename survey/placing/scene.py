@@ -164,7 +164,8 @@ def _anchored(priors: Priors, views: dict[int, View]) -> dict[int, View]:
         if len(view.surface_m) >= 5 and np.isfinite(priors.height_m[photo])
     ]
     growth = float(np.median(ratios)) - 1 if ratios else 0
-    if abs(growth) > 3 * gps_error or any(shot.is_precise or shot.adjusted for shot in shots):
+    of_no_use = any(s.is_precise or s.adjusted or s.lens.source == "guessed" for s in shots)
+    if of_no_use or abs(growth) > 3 * gps_error:
         growth = 0
     growth /= 1 + (_HEIGHT_SCALE_ERROR / gps_error) ** 2
     middle_m = centres_m.mean(axis=0)

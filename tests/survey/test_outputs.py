@@ -10,10 +10,11 @@ import shapely
 
 from ripeline.edge.errors import InputError, JobError
 from ripeline.survey import job
-from ripeline.survey.findings import Photo, Placement
-from ripeline.survey.frame import WGS84, transformed, utm_at
+from ripeline.survey.findings import Findings, Fruit, Photo, Placement
+from ripeline.survey.frame import WGS84, MapFrame, transformed, utm_at
 from ripeline.survey.mapping.coverage import Coverage
 from ripeline.survey.mapping.zone_files import read_zones
+from ripeline.survey.mapping.zones import default_zones
 from tests.survey import flights
 
 
@@ -83,6 +84,29 @@ def test_fruit_go_to_the_nearest_trunk(flight, out, survey, tmp_path):
     assert [fruit["zone"] for fruit in np.array(properties)[near]] == [
         "ab"[i] for i in apart_m[near].argmin(axis=1)
     ]
+
+
+def test_zones_of_another_farm_are_reported(flight, out, survey, tmp_path):
+    zones = flights.save_zones(tmp_path / "far.geojson", {"far": (3e6, 0, 3e6 + 9, 9)})
+    summary = survey(flight.folder, zones=zones)
+    assert "No zone of far.geojson" in summary["warnings"][0]
+    assert summary["outside_zones"] == sum(summary["fruit"].values())
+
+
+def test_photos_that_circle_a_tree_make_one_zone():
+    inwards = [np.array([np.sin(angle), np.cos(angle)]) for angle in np.arange(0, 6, 0.5)]
+    photos = [
+        Photo("", Placement.CAMERA, np.zeros(1), trunk_m - 6 * towards, towards=towards)
+        for trunk_m in ((0, 0), (9, 0))
+        for towards in inwards
+    ]
+    no_fruit = Fruit(np.zeros((0, 2)), *[np.zeros(0, int)] * 11)
+    findings = Findings(
+        MapFrame(np.array([flights.ORIGIN])), no_fruit, photos, [], [], None, (1, 1)
+    )
+    zones = default_zones(findings, shapely.Polygon(), None)
+    assert zones.of_photo.tolist() == [0] * 12 + [1] * 12
+    assert shapely.contains_xy(zones.shapes, (0, 9), (0, 0)).all()
 
 
 def test_a_shapefile_in_utm_is_read_and_repeated_names_are_told_apart(tmp_path):
