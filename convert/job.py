@@ -34,7 +34,8 @@ def make_files(options: Options) -> tuple[bytes, str, dict[str, Any]]:
     choosable = dataset.with_samples(check.samples + pool.samples)
     with opened_original(options.model, options.trust_code) as original:
         described = describe(original, choosable, options)
-    card, scales_tried = described.card, {}
+    card = described.card
+    scales_tried: dict[str, float] = {}
     if card.task == "detect" and card.scale is None:
         card, scales_tried = with_scale(Model(original.network, card), choosable)
 

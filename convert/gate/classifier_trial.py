@@ -21,7 +21,7 @@ from ripeline.edge.models.model import Model
 from ripeline.edge.perception.classifier import Classifier
 
 _CHECK_CROPS, _POOL_CROPS, _CALIBRATION_CROPS = 1000, 600, 128
-_RANKING_CROPS = 16
+_FIRST_CROPS, _RANKING_CROPS = 300, 16
 
 
 class ClassifierTrial:
@@ -38,9 +38,19 @@ class ClassifierTrial:
             thresholds = self.card.thresholds.model_copy(update={"pick": pick})
             self.card = self.card.model_copy(update={"thresholds": thresholds})
 
-    def compare(self, model: Model) -> Comparison:
-        crops, line, before = self._crops, self.card.thresholds.pick, self._before
-        after = Classifier(model).classify_crops(crops.pictures)
+    def compare(self, model: Model, most_flipped: float = 1) -> Comparison:
+        classifier, pictures = Classifier(model), self._crops.pictures
+        first = classifier.classify_crops(pictures[:_FIRST_CROPS])
+        so_far = self._comparison(first)
+        if so_far.flipped.value * len(first) > most_flipped * len(pictures):
+            return so_far
+        return self._comparison(
+            np.vstack([first, classifier.classify_crops(pictures[_FIRST_CROPS:])])
+        )
+
+    def _comparison(self, after: np.ndarray) -> Comparison:
+        """On the first crops, as many as `after` has rows."""
+        crops, line, before = self._crops, self.card.thresholds.pick, self._before[: len(after)]
         top = before.argmax(axis=1)
         runner_up, best = np.sort(before, axis=1)[:, -2:].T
         nearly_tied = best - runner_up < 2 * NEAR_LINE
@@ -65,7 +75,7 @@ class ClassifierTrial:
                 float(lost.mean()), interval_by_group(lambda r: lost[r].mean(), groups, 300)
             ),
             fruit=len(top),
-            flipped=share_of(flipped, crops.samples),
+            flipped=share_of(flipped, crops.samples[: len(after)]),
             flipped_near_line=float((changed & ~flipped).mean()),
             score_shift=float(shift.mean()),
             score_error=float(abs(shift).mean()),

@@ -21,7 +21,7 @@ class Estimate(NamedTuple):
 
 
 class Recall(NamedTuple):
-    count: int
+    fruit: int
     original: float
     candidate: float
 

@@ -73,7 +73,7 @@ class DetectorTrial:
                 for found, rows in zip(self._before, sure, strict=True)
             ]
 
-    def compare(self, model: Model) -> Comparison:
+    def compare(self, model: Model, most_flipped: float = 1) -> Comparison:
         _, after = detect_all(self._check, Detector(model))
         pairs = [_paired(a, b, self._line) for a, b in zip(self._before, after, strict=True)]
         old, new = (Detections.join(side) for side in zip(*pairs, strict=True))
@@ -111,7 +111,7 @@ class DetectorTrial:
                     self._in_words(new, row),
                     not flipped[row],
                 )
-                for row in np.flatnonzero(changed)
+                for row in np.flatnonzero(changed).tolist()
             ],
         )
 
@@ -133,7 +133,7 @@ class DetectorTrial:
         block = np.array([groups.index(sample.group) % count for sample in self.samples])
         aps = []
         for left_out in range(-1, count if count >= 3 else 0):
-            rows = np.flatnonzero(block != left_out)
+            rows = np.flatnonzero(block != left_out).tolist()
             scores = average_precision([self._truths[i] for i in rows], [found[i] for i in rows])
             aps.append(scores.ap if self._has_labels else scores.ap50)
         return aps

@@ -14,7 +14,7 @@ from ripeline.edge.models.model import Model, Network
 
 log = logging.getLogger(__name__)
 
-_ROUNDS, _LEAST_TIMING_S = 5, 1.0
+_ROUNDS, _LEAST_TIMING_S = 4, 1.0
 _AS_FAST = 1.08  # within this of the fastest, a timing is a tie
 _AS_SMALL = 1.3
 
@@ -48,7 +48,9 @@ class Judge:
     def passes(self, candidate: Candidate) -> bool:
         if candidate.breaches is None:
             try:
-                candidate.comparison = found = self.trial.compare(candidate.model())
+                candidate.comparison = found = self.trial.compare(
+                    candidate.model(), self.budget.flipped
+                )
             except InputError as error:  # it does not load or run, or gives NaN
                 candidate.breaches = [str(error)]
                 log.info("%s: %s", candidate.name, error)
@@ -68,9 +70,13 @@ class Judge:
         """One core's time, in turns and at its best, so that other programs hardly matter."""
         jobs = {}
         for candidate in candidates:
-            if candidate.comparison or not candidate.breaches:
-                jobs[candidate] = self.trial.typical_work(candidate.model(threads=1))
-                candidate.milliseconds = None
+            candidate.milliseconds = None
+            try:
+                job = self.trial.typical_work(candidate.model(threads=1))
+                job()
+                jobs[candidate] = job
+            except InputError as error:
+                candidate.breaches = [str(error)]
         rounds, end_s = 0, time.monotonic() + _LEAST_TIMING_S
         while (rounds := rounds + 1) <= _ROUNDS or time.monotonic() < end_s:
             for candidate, job in jobs.items():

@@ -55,10 +55,11 @@ class Repair:
             log.info("Here int8 is no faster than float.")
         elif is_mended or self._keep_layers_in_float(recipe, must_be_int8):
             return
-        if not must_be_int8:
-            self._enter(
-                "float with 8-bit weights", replace(recipe, float_layers=frozenset(self._work))
-            )
+        if must_be_int8:
+            return
+        all_float = replace(recipe, float_layers=frozenset(self._work))
+        if not judge.passes(self._enter("float with 8-bit weights", all_float)):
+            judge.enter(self._workshop.build("fp16", Plan(self._workshop.graph, is_half=True)))
 
     def _plan(self, recipe: Recipe) -> Plan:
         return make_plan(self._workshop.graph, self._spreads, recipe, self._workshop.target)
@@ -129,7 +130,7 @@ class Repair:
             return min(self._error(only), 1e9)
 
         blocks.sort(key=alone, reverse=True)
-        harm = {}
+        harm: dict[str, float] = {}
         for rank, block in enumerate(
             tqdm(blocks, "Finding sensitive layers", disable=None, leave=False)
         ):

@@ -10,6 +10,7 @@ from ripeline.convert.gate.judging import Candidate, Judge
 from ripeline.convert.gate.repair import Repair
 from ripeline.convert.gate.shaping import shaped_workshop
 from ripeline.convert.importing.original import Original
+from ripeline.convert.importing.quantized import quantized_as_onnx
 from ripeline.convert.isolation import call_isolated
 from ripeline.convert.options import Options
 from ripeline.convert.quantize.native import quantize_in_place
@@ -86,15 +87,18 @@ class Search:
         """Rounding it again could only make it worse."""
         if wanted not in (None, "int8"):
             raise InputError(f"{self.options.model} is already int8. Convert its float original.")
-        self.notes.append("The file was already quantized, so its numbers are kept as they are.")
+        if self.target.all_integer and self.judge.original.card.precision != "int8":
+            raise InputError(f"{self.options.model} is partly float. Convert its float original.")
+        self.notes.append(
+            "The file was already quantized, so its numbers are kept, whatever the target."
+        )
         as_it_is = replace(self.judge.original, name="as it is", int8_share=1)
         if self.original.suffix != self.options.suffix:
             try:
-                if self.original.suffix == ".onnx":
-                    raise Unsupported("its QuantizeLinear operators cannot be carried over")
-                as_it_is = replace(as_it_is, suffix=".onnx", content=self.original.as_onnx())
+                content, card = quantized_as_onnx(self.original, as_it_is.card)
             except Unsupported as error:
                 raise self._other_format_works(str(error)) from error
+            as_it_is = replace(as_it_is, suffix=".onnx", content=content, card=card)
         self.judge.enter(as_it_is)
 
     def _in_its_own_format(self, wanted: str | None, reason: str) -> None:

@@ -16,6 +16,7 @@ from ripeline.convert.options import Budget, Options
 from ripeline.convert.quantize.plan import Plan
 from ripeline.convert.targets import Target
 from ripeline.convert.writers import Unsupported
+from ripeline.edge.errors import InputError
 from ripeline.edge.models.card import Card
 from ripeline.edge.models.pixels import fitted
 from ripeline.edge.sources.photos import read_photo
@@ -53,7 +54,12 @@ def shaped_workshop(
 
     workshop = Workshop(graph, own_card, target, options.suffix)
     fp32 = workshop.build("fp32", Plan(graph))
-    is_exact = judge.trial.error_meter(judge.original.model(), [rgb])(fp32.model()) < _ROUNDING
+    try:
+        is_exact = judge.trial.error_meter(judge.original.model(), [rgb])(fp32.model()) < _ROUNDING
+    except InputError as error:
+        raise Unsupported(
+            f"its rewritten graph does not run ({error.__cause__ or error})"
+        ) from error
     if not is_exact and not judge.passes(fp32):
         raise Unsupported(f"even in float, {'; '.join(fp32.breaches or ())}")
     return workshop, fp32

@@ -17,8 +17,11 @@ class Trial(Protocol):
     card: Card  # the float model's, with the thresholds that were measured
     samples: list[Sample]
 
-    def compare(self, model: Model) -> Comparison:
-        """Run `model` on the check photos, through the deployed path."""
+    def compare(self, model: Model, most_flipped: float = 1) -> Comparison:
+        """Run `model` on the check photos, through the deployed path.
+
+        It may stop early, once more than `most_flipped` of all the fruit have flipped.
+        """
 
     def typical_work(self, model: Model) -> Callable[[], object]:
         """The same piece of a frame's work for every model, to be timed."""

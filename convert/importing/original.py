@@ -94,7 +94,7 @@ def _exported(
     card = stored_card(path, texts)
     log.info("Reading %s with TensorFlow.", path.name)
     exported = call_isolated("TensorFlow's converter", export, *arguments, quiet=True)
-    network = Network(f"{path}.tflite", exported.tflite)
+    network = Network(f"{path} as .tflite", exported.tflite)
     if card:
         names = card.head.outputs or exported.output_names
         outputs = tuple(exported.output_names.get(name, name) for name in names)

@@ -36,7 +36,8 @@ def likely_scale(samples: Sequence[Sample]) -> Scale:
 
 def with_scale(model: Model, dataset: Dataset) -> tuple[Card, dict[str, float]]:
     """The card with `scale` and `fruit_px`, and the AP at each scale that was tried."""
-    card, tried = model.card, {}
+    card = model.card
+    tried: dict[str, float] = {}
     detector = Detector(model)
     labelled = [sample for sample in dataset.samples if len(sample.class_id)]
     if dataset.kind == "boxes" and labelled:

@@ -123,7 +123,7 @@ def _load_keras(path: Path, version: str, trust_code: bool) -> Any:
     if version.startswith("2"):
         import tf_keras as keras
     else:
-        import keras  # type: ignore[no-redef]
+        import keras
     with tempfile.TemporaryDirectory() as folder:
         # Keras goes by the suffix, but either suffix is in use for either kind of file.
         named = Path(folder, "model.h5" if h5py.is_hdf5(path) else "model.keras")

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from ripeline.convert.graph.graph import Graph, Node
 from ripeline.convert.graph.tidying import HARD_SIGMOID
 from ripeline.convert.quantize.equalising import equalise, per_input_channel
@@ -73,7 +75,7 @@ def make_plan(graph: Graph, spreads: Mapping[str, Spread], recipe: Recipe, targe
             continue
         input_scale = grids[node.inputs[0]].scale if node in integer else None
         weights[node] = to_bytes(real, bias, input_scale, balanced=recipe.corrects_bias)
-        mean = spreads[node.inputs[0]].mean if recipe.corrects_bias else ()
+        mean = spreads[node.inputs[0]].mean if recipe.corrects_bias else np.zeros(0)
         if len(mean) == real.shape[1] * node.attributes.get("group", 1):
             # Rounded weights shift each output by their errors times the usual input.
             shift = (weights[node].real - real) * per_input_channel(node, real, mean)

@@ -115,9 +115,8 @@ def orchard(root, labelled=True, size_px=(128, 96), counts=(("train", 24), ("val
     return root
 
 
-def yolo(side_px=128, end_to_end=False, with_metadata=True, name="fruit"):
-    """Scores each cell by how well a disc is centred on it, and ends as Ultralytics' heads do."""
-    net = Net(1, 3, side_px, side_px)
+def disc_cells(net):
+    """A map at stride 8 of how well a disc is centred on each cell."""
     # How far red is past the leaves', from 0 to 1.
     redness = np.zeros((8, 3, 1, 1))
     redness[:, 0] = 24
@@ -126,7 +125,13 @@ def yolo(side_px=128, end_to_end=False, with_metadata=True, name="fruit"):
     inside = np.hypot(x, y) <= FRUIT_PX / 2
     ring = ~inside & (np.hypot(x, y) < 16)
     disc = np.broadcast_to(inside / inside.sum() - ring / ring.sum(), (8, 8, 32, 32)) / 8
-    cells = net.Relu(net.Conv(mask, disc, np.zeros(8), strides=[STRIDE_PX] * 2, pads=[12] * 4))
+    return net.Relu(net.Conv(mask, disc, np.zeros(8), strides=[STRIDE_PX] * 2, pads=[12] * 4))
+
+
+def yolo(side_px=128, end_to_end=False, with_metadata=True, name="fruit"):
+    """It ends as Ultralytics' heads do."""
+    net = Net(1, 3, side_px, side_px)
+    cells = disc_cells(net)
     sides = net.Conv(cells, np.zeros((4, 8, 1, 1)) + 0.001, np.full(4, FRUIT_PX / 2 / STRIDE_PX))
     logits = net.Conv(cells, np.full((1, 8, 1, 1), 14 / 8), [-9.0])
 

@@ -10,10 +10,12 @@ from ripeline.edge.errors import InputError
 from ripeline.edge.models.card import Card, Head, InputSpec, Scale, Thresholds
 from ripeline.edge.models.card_store import embed_card
 from ripeline.edge.models.loading import load_model
+from ripeline.edge.models.peeking import computes_in_integers
 from ripeline.edge.perception.classifier import Classifier
 from ripeline.edge.perception.detector import Detector
 from tests.convert import standins
 from tests.convert.keras_standins import maturity_model
+from tests.convert.ssd_standin import TENSORFLOW_1, TENSORFLOW_2, ssd
 
 keras = pytest.importorskip("keras")
 
@@ -132,3 +134,22 @@ def test_weights_alone_and_cut_off_files_are_explained(convert, crops, tmp_path)
     for name, cause in (("weights.h5", "only weights"), ("cut.h5", "cut off")):
         with pytest.raises(InputError, match=cause):
             convert(tmp_path / name, crops)
+
+
+@pytest.mark.parametrize(
+    ("order", "out"), [(TENSORFLOW_1, "out.onnx"), (TENSORFLOW_2, "out.tflite")]
+)
+def test_a_float_ssd_becomes_int8(convert, orchard, tmp_path, order, out):
+    (tmp_path / "ssd.tflite").write_bytes(ssd(order))
+    options = {"classes": ("fruit",), "pixels": "0..255", "budget": Budget(0.03, 0.03)}
+    summary, model = convert(tmp_path / "ssd.tflite", orchard, out, precision="int8", **options)
+    assert computes_in_integers(model.network.content)
+    assert summary["recall"]["fruit"]["candidate"] > 0.9
+
+
+def test_a_quantized_tflite_file_is_carried_over_to_onnx(convert, crops, tmp_path):
+    fed = {"classes": ("ripe", "unripe"), "pixels": "0..1", "target": "edgetpu"}
+    convert(standins.colour_classifier(), crops, "bytes.tflite", **fed)
+    summary, model = convert(tmp_path / "bytes.tflite", crops, "bytes.onnx")
+    assert (summary["candidate"], summary["flipped"]) == ("as it is", 0)
+    assert says_ripe(model)

@@ -147,6 +147,11 @@ def _matrix_product(step: Step) -> None:
     step.flat.operator("BATCH_MATMUL", inputs, [step.output()], "BatchMatMul")
 
 
+def _is_nan(step: Step) -> None:
+    last = step.is_channels_last()
+    step.flat.operator("NOT_EQUAL", [step.input(0, last)] * 2, [step.output(last)])
+
+
 def _leaky_relu(step: Step) -> None:
     _elementwise("LEAKY_RELU", step, "LeakyRelu", alpha=step.node.attributes.get("alpha", 0.01))
 
@@ -165,6 +170,7 @@ OPERATORS: dict[str, Callable[[Step], None]] = {
     "Erf": _erf,
     "Gelu": _gelu,
     "HardSigmoid": _hard_sigmoid,
+    "IsNaN": _is_nan,
     "LayerNormalization": _layer_norm,
     "LeakyRelu": _leaky_relu,
     "MatMul": _matrix_product,

@@ -119,7 +119,7 @@ def _gather_elements(step: Step) -> None:
     places[axis] = 0
     starts = flat.integers(np.ravel_multi_index(tuple(places), shape))
     row, along, offsets = (
-        step.like(source, [np.prod(shape)]),
+        step.like(source, [int(np.prod(shape))]),
         step.like(indices),
         step.like(indices),
     )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from ai_edge_litert.schema_py_generated import ActivationFunctionType
 
-from ripeline.convert.graph.graph import PIXELS, Node
+from ripeline.convert.graph.graph import PIXELS, Bounds, Node
 from ripeline.convert.quantize.grids import Grid
 from ripeline.convert.quantize.plan import Plan
 from ripeline.convert.targets import Target
@@ -20,7 +20,7 @@ from ripeline.convert.writers.tflite.flatbuffer import FlatModel
 TO_CHANNELS_LAST = [0, 2, 3, 1]
 TO_CHANNELS_FIRST = [0, 3, 1, 2]
 
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[Bounds | None, int] = {
     None: ActivationFunctionType.NONE,
     (0, np.inf): ActivationFunctionType.RELU,
     (0, 6): ActivationFunctionType.RELU6,
