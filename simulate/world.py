@@ -19,6 +19,7 @@ from ripeline.simulate.scenes.orchard import Apple, Orchard, plant_orchard
 _DRIVEN_PAST_MM = 150
 # In real time, for the controller at the far end of the serial link.
 _PATIENCE_S = 30
+_OFFERS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +131,7 @@ class _ArmInWorld:
     def __init__(self, arm: Arm, world: World) -> None:
         self._arm, self._world = arm, world
         self._grip: tuple[np.ndarray, float] | None = None  # where and when
+        self._pick: Pick | None = None
         self._free_at_s = 0.0
         self._results: list[PickResult] = []
 
@@ -158,17 +160,17 @@ class _ArmInWorld:
         grip_s = self._world.now_s() + robot.GRIP_AFTER_S + way_s
         self._grip = self._world.target_mm(pick, grip_s), grip_s
         self._free_at_s = grip_s + robot.RETURN_S
+        self._pick = replace(pick, expires_at_s=math.inf)
         self._await_controller()
-        self._arm.submit(replace(pick, expires_at_s=math.inf))
+        self._arm.submit(self._pick)
 
     def catch_up(self) -> None:
         if self._grip is None or self._world.now_s() < self._grip[1]:
             return
-        self._await_controller()
-        for result in self._arm.results():
-            self._results.append(result)
-            if result.outcome is not Outcome.REFUSED:
-                self._world.close_gripper(*self._grip, worked=result.outcome is Outcome.DONE)
+        result = self._answer()
+        self._results.append(result)
+        if result.outcome is not Outcome.REFUSED:
+            self._world.close_gripper(*self._grip, worked=result.outcome is Outcome.DONE)
         self._grip = None
 
     def results(self) -> list[PickResult]:
@@ -181,6 +183,17 @@ class _ArmInWorld:
     def close(self) -> None:
         self._arm.close()
         self._results += self._arm.results()
+
+    def _answer(self) -> PickResult:
+        """A host that stalls gets refusals. Such a pick never started, so it can go again."""
+        assert self._pick
+        for offers_left in reversed(range(_OFFERS)):
+            self._await_controller()
+            (result,) = self._arm.results()
+            if result.outcome is not Outcome.REFUSED or not offers_left:
+                break
+            self._arm.submit(self._pick)
+        return result
 
     def _await_controller(self) -> None:
         if not self._arm.wait(_PATIENCE_S):
