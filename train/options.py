@@ -57,7 +57,7 @@ class DetectorOptions:
 
 @dataclass(frozen=True)
 class ClassifierOptions:
-    arch: Arch = Arch.RESNET18
+    arch: Arch = Arch.MOBILENET_V4
     weights: str | None = None
     features: Features = Features.MIDDLE
     size_px: int | None = None  # None follows the fruit's size
@@ -69,7 +69,7 @@ class ClassifierOptions:
     folds: int = 0
     trials: int = 0
     epochs: int | None = None  # at most, of the whole network; 0 leaves a pretrained one frozen
-    fine_tune_rate: float = 1e-4
+    fine_tune_rate: float = 2e-5
     labels: tuple[LabelRules, ...] = ()
     seed: int = 0
 

@@ -31,7 +31,7 @@ class Backbone:
 
 BACKBONES = {
     Arch.SHALLOW_CNN: Backbone(shallow_cnn, NO_WEIGHTS),
-    Arch.RESNET18: Backbone(resnet18, "timm/resnet18.a1_in1k"),
+    Arch.RESNET18: Backbone(resnet18, "timm/resnet18.tv_in1k"),
     Arch.RESNET50: Backbone(resnet50, "timm/resnet50.a1_in1k"),
     Arch.INCEPTION_V3: Backbone(
         inception_v3, "timm/inception_v3.tv_in1k", 75, PixelStatistics([0.5] * 3, [0.5] * 3)

@@ -59,7 +59,7 @@ def _fetch(source: str) -> Path:
     if path.suffix == ".safetensors" or len(path.parts) != 2 or path.is_dir():
         raise InputError(
             f"--weights {source} is not a file. Give a .safetensors file, a Hugging Face name "
-            "such as timm/resnet18.a1_in1k, or `none`."
+            "such as timm/resnet18.tv_in1k, or `none`."
         )
     log.info("Weights: %s", source)
     try:

@@ -83,9 +83,13 @@ def read_crops(dataset: Dataset, spec: InputSpec, job: Job) -> tuple[Pictures, C
 def augmented(crop: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Turned, flipped, zoomed, shifted as a detector's box may be, and under other light."""
     side_px = len(crop)
-    zoom = np.exp(random.uniform(-0.15, 0.35))
-    matrix = cv2.getRotationMatrix2D((side_px / 2, side_px / 2), random.uniform(0, 360), zoom)
-    matrix[:, 2] += random.uniform(-0.1, 0.1, 2) * side_px
+    # Boxes are upright and tight. Free turns and strong zooms make crops that the field never has.
+    zoom = np.exp(random.uniform(-0.1, 0.12))
+    angle_deg = 90 * random.integers(4) + random.uniform(-8, 8)
+    matrix = cv2.getRotationMatrix2D((side_px / 2, side_px / 2), angle_deg, zoom)
+    matrix[:, 2] += random.uniform(-0.05, 0.05, 2) * side_px
     flipped = crop[::-1] if random.random() < 0.5 else crop
-    moved = cv2.warpAffine(flipped, matrix, (side_px, side_px), borderMode=cv2.BORDER_REFLECT)
+    moved = cv2.warpAffine(
+        flipped, matrix, (side_px, side_px), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT
+    )
     return relit(moved, random)

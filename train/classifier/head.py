@@ -14,7 +14,7 @@ from ripeline.train.classifier.crops import Crops, Sampler
 from ripeline.train.options import ClassifierOptions
 
 _EPOCHS = 50
-_PATIENCE = 15
+_PATIENCE = 10
 _BATCH = 64
 _STEPS_PER_EPOCH_LIMITS = (10, 300)
 # A feature that hardly varies is mostly int8 rounding, so it is not scaled up in full.
@@ -68,6 +68,8 @@ def fit_head(
     kept, kept_epoch = layers, 0
     for epoch in range(_EPOCHS):
         losses = []
+        # Features move together, so single steps swing widely; their mean does not.
+        averaged = [np.zeros_like(array) for array in layers]
         for _ in range(steps):
             rows, weights = sampler.draw(_BATCH, random)
             features = (views[_drawn_views(len(views), random), rows] - mean) / spread
@@ -78,10 +80,12 @@ def fit_head(
                 gradient += settings.penalty * len(kernel) / len(train) * kernel
             adam.step(gradients, settings.rate * (1 - adam.steps / (steps * _EPOCHS)))
             losses.append(loss)
-        held_loss = cross_entropy(_logits(layers, held_features), crops.truth[held], held_weights)
+            for total, array in zip(averaged, layers, strict=True):
+                total += array / steps
+        held_loss = cross_entropy(_logits(averaged, held_features), crops.truth[held], held_weights)
         curve.append([epoch + 1, float(np.mean(losses)), held_loss])
         if not stop_early or held_loss <= curve[kept_epoch][2]:
-            kept, kept_epoch = [array.copy() for array in layers], epoch
+            kept, kept_epoch = averaged, epoch
         elif epoch - kept_epoch >= _PATIENCE:
             break
     kernel = kept[0] / spread[:, None]

@@ -63,8 +63,8 @@ class Learner(ABC):
     ) -> Learnt:
         """The model to keep, in time to classify `measured` crops afterwards."""
 
-    def _with_head(self, settings: Settings) -> Networks:
-        return with_head(self._extractor, self._options, settings.dropout, self._crops.class_count)
+    def _with_head(self, dropout: float) -> Networks:
+        return with_head(self._extractor, self._options, dropout, self._crops.class_count)
 
     def _batches(
         self, rows: np.ndarray, random: np.random.Generator | None = None
@@ -127,7 +127,8 @@ class PretrainedLearner(Learner):
         return fit_head(self._views, self._crops, self._options, settings, train, held, False)
 
     def head_only(self, settings: Settings, fit: Fit) -> Networks:
-        networks = self._with_head(settings)
+        # A head with no hidden layer dropped centred features. Dropping raw ones would swamp it.
+        networks = self._with_head(settings.dropout if self._options.dense else 0)
         set_head(networks.to_logits, fit.weights)
         return networks
 
@@ -225,7 +226,7 @@ class ScratchLearner(Learner):
         reserve_s: float,
     ) -> tuple[Networks, History, np.ndarray]:
         self._extractor.set_weights(self._untrained)
-        networks = self._with_head(settings)
+        networks = self._with_head(settings.dropout)
         steps = _steps(self._options.epochs or _SCRATCH_EPOCHS, train)
         schedule = Schedule(steps, settings.rate, _MAX_CHECKS, patience, reserve_s)
         optimizer = Muon(decay=settings.penalty)
