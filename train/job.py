@@ -51,6 +51,11 @@ class Job:
     def left_s(self) -> float:
         return math.inf if self._minutes is None else 60 * self._minutes - self.elapsed_s
 
+    @property
+    def saving_s(self) -> float:
+        """What to keep back for writing the model and its report."""
+        return 0 if self._minutes is None else min(max(6 * self._minutes, 4), 20)
+
     def note(self, text: str) -> None:
         """Something that the user must know, now and in the report."""
         log.warning("%s", text)

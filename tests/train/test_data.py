@@ -124,6 +124,19 @@ def test_a_leak_in_the_users_split_is_reported_and_equal_names_are_none(tmp_path
     assert "1 of 7 val photos" in job.notes[0]
 
 
+def test_video_frames_dealt_into_splits_are_a_leak_though_their_names_say_nothing(tmp_path):
+    random = np.random.default_rng(0)
+    for name in ("ripe", "unripe"):
+        scenes = [ground(random, 144, 96) for _ in range(4)]
+        frames = [scene[:, left : left + 96] for scene in scenes for left in range(0, 32, 4)]
+        for number, frame in enumerate(frames):
+            side = "val" if number % 4 == 1 else "train"
+            save(tmp_path / "d" / side / name / f"{name}{number}.png", frame)
+    _, splits, _ = split(tmp_path / "d", tmp_path)
+    assert len(splits.leaks) == 16
+    assert np.bincount(splits.groups).tolist() == [8] * 8
+
+
 def test_data_of_one_scene_for_each_class_still_trains_and_is_called_a_leak(tmp_path):
     random = np.random.default_rng(0)
     for name in ("ripe", "unripe"):

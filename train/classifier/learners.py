@@ -31,7 +31,6 @@ _MAX_CHECKS = 12
 _PATIENCE = 3
 _VIEWS_TIME_SHARE = 0.4
 _MIN_FINE_TUNING_S = 30
-_SAVING_S = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +77,7 @@ class Learner(ABC):
         start_s = time.monotonic()
         for _ in range(5):
             predict(batch)
-        return _SAVING_S + 1.5 * crop_count * (time.monotonic() - start_s) / 5
+        return self._job.saving_s + 1.5 * crop_count * (time.monotonic() - start_s) / 5
 
     def _descend(
         self,

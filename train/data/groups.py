@@ -2,21 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 import cv2
 import numpy as np
 from scipy.fft import dctn
+from scipy.ndimage import binary_opening, gaussian_filter
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from ripeline.calibrate.datasets import Sample
+from ripeline.calibrate.datasets.dataset import SPLIT_NAMES
+from ripeline.edge.files import natural_order
 
 _THUMBNAIL_PX = 24
 _NEIGHBOURS = 12
 _MIN_CORRELATION = 0.9
 # Fruit on a plain background all have one outline, so their colours must agree as well.
 _MAX_TINT_DIFFERENCE = 4
+_MIN_RUN = 5
+_MIN_RUN_CORRELATION = 0.5
 
 
 def thumbnail(rgb: np.ndarray) -> np.ndarray:
@@ -27,7 +33,9 @@ def thumbnail(rgb: np.ndarray) -> np.ndarray:
 
 def group_photos(samples: Sequence[Sample], thumbnails: np.ndarray) -> np.ndarray:
     """A number for each photo, shared by those of one clip and by near-duplicates."""
-    first, second = np.vstack([_named_alike(samples), near_duplicates(thumbnails)]).T
+    order = np.array(sorted(range(len(samples)), key=lambda index: _by_name(samples[index])))
+    frames = order[consecutive_frames(thumbnails[order])]
+    first, second = np.vstack([_named_alike(samples), near_duplicates(thumbnails), frames]).T
     links = coo_array((np.ones(len(first)), (first, second)), shape=(len(samples),) * 2)
     return connected_components(links, directed=False)[1]
 
@@ -54,6 +62,32 @@ def near_duplicates(thumbnails: np.ndarray) -> np.ndarray:
         alike = (correlation.max(axis=1) > _MIN_CORRELATION) & (difference < _MAX_TINT_DIFFERENCE)
         pairs += [(photo, other) for other in others[alike]]
     return np.array(pairs, int).reshape(-1, 2)
+
+
+def consecutive_frames(thumbnails: np.ndarray) -> np.ndarray:
+    """(pairs, 2) neighbours in a run of photos, each far more like the next than photos usually are.
+
+    A moving camera's frames are no near-duplicates, and `frame0001.jpg` names no clip.
+    """
+    count = len(thumbnails)
+    if count < 4 * _MIN_RUN:
+        return np.zeros((0, 2), int)
+    grey = thumbnails.mean(axis=3, dtype=np.float32)
+    layout = _unit(gaussian_filter(grey, (0, 1, 1)) - gaussian_filter(grey, (0, 4, 4)))
+
+    def likeness(lag: int) -> np.ndarray:
+        return np.einsum("nyx,nyx->n", layout, np.roll(layout, -lag, axis=0))
+
+    usual = np.percentile([likeness(count // part) for part in (2, 3, 4)], 97)
+    follows = likeness(1)[:-1] > max(usual, _MIN_RUN_CORRELATION)
+    first = np.flatnonzero(binary_opening(follows, np.ones(_MIN_RUN - 1)))
+    return np.column_stack([first, first + 1])
+
+
+def _by_name(sample: Sample) -> list[int | str]:
+    """The order that the files had before they were dealt into splits."""
+    parts = [part for part in sample.path.parts if part.casefold() not in SPLIT_NAMES]
+    return natural_order(Path(*parts))
 
 
 def _named_alike(samples: Sequence[Sample]) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from ripeline.calibrate.datasets import Dataset, Sample
 from ripeline.edge import boxes
 from ripeline.edge.errors import InputError
-from ripeline.edge.names import class_index, find_class
+from ripeline.edge.names import class_index, find_class, name_key
 from ripeline.train.options import EVERY_CLASS, LabelRules
 
 
@@ -54,7 +54,9 @@ def _new_names(classes: tuple[str, ...], rules: LabelRules) -> list[str | None]:
                     f"--join puts {classes[index]!r} in both {joined[index]!r} and {name!r}."
                 )
     dropped = indices(rules.drop)
-    return [None if i in dropped else joined.get(i, name) for i, name in enumerate(classes)]
+    names = [joined.get(index, name) for index, name in enumerate(classes)]
+    spelling = {name_key(name): name for name in [*classes, *joined.values()]}
+    return [None if i in dropped else spelling[name_key(name)] for i, name in enumerate(names)]
 
 
 def _with_rules(sample: Sample, new_ids: np.ndarray, rules: LabelRules, kind: str) -> Sample:

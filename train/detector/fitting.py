@@ -42,7 +42,6 @@ _EPOCHS = 60
 _STEP_LIMITS = (1500, 12_000)
 _CHECKS = 20
 _VALIDATION_BATCHES = 6
-_SAVING_S = 10
 _AS_STORED = Scale(relative_to="pixels")
 
 
@@ -118,7 +117,7 @@ def _learn(
     predict(batch)
     # Twice the bare time, for overlapping tiles and merging.
     measuring_s = 2 * (time.monotonic() - start_s) * values_in("val", "test") / batch.size
-    reserve_s = _SAVING_S + min(measuring_s, job.left_s / 4)
+    reserve_s = job.saving_s + min(measuring_s, job.left_s / 4)
 
     steps = options.steps or int(np.clip(_EPOCHS * values_in("train") / batch.size, *_STEP_LIMITS))
     descent = Descent(job, network, Muon(), detection_loss, options.seed)
