@@ -1,6 +1,6 @@
 """How well a survey counts on simulated flights, beside a naive sum and a merge by distance.
 
-python -m benchmarks.survey_counts APPLES DETECTOR [--split test] [--seeds 3] [--work DIR]
+python -m benchmarks.survey_counts APPLES DETECTOR [--split test] [--seeds 0 1 2] [--work DIR]
 
 APPLES is a box dataset. Its photos are laid flat as the ground, and its apples and leaves are hung
 on 3D trees.
@@ -63,6 +63,9 @@ def hung_on_trees(photos, seed):
     world = flights.orchard((7, 7), trunks_m, 0.55, 70, 0.003, seed, leaves, apples)
     drone = flights.Drone((1920, 1440))
     return world, drone, flights.lawnmower(world, drone, 2.7, 4, 5, seed)
+
+
+SCENES = {"flat": laid_flat, "trees": hung_on_trees}
 
 
 def kept_boxes(flight, out, options):
@@ -135,13 +138,14 @@ def main() -> None:
     parser.add_argument("apples", type=Path)
     parser.add_argument("detector")
     parser.add_argument("--split", default="test")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--scenes", choices=SCENES, nargs="+", default=SCENES)
     parser.add_argument("--work", type=Path, help="keep the flights and surveys here")
     arguments = parser.parse_args()
     photos = list(load_dataset(arguments.apples).split(arguments.split).photos())
     with tempfile.TemporaryDirectory() as scratch:
-        for scene in (laid_flat, hung_on_trees):
-            for seed in range(arguments.seeds):
+        for scene in map(SCENES.get, arguments.scenes):
+            for seed in arguments.seeds:
                 folder = (arguments.work or Path(scratch)) / f"{scene.__name__}-{seed}"
                 flight = flights.fly(folder / "photos", *scene(photos, seed))
                 result = measure(flight, folder / "survey", arguments.detector)

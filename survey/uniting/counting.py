@@ -67,7 +67,7 @@ def count_fruit(
 
 def _judged(sightings: Sightings, group: np.ndarray, best: np.ndarray) -> Fruit:
     """Fruit with their class from all their views, and no place yet."""
-    count = len(best)
+    count, photos = len(best), len(sightings.starts)
     totals = np.column_stack(
         [np.bincount(group, sightings.quality * column) for column in sightings.probabilities.T]
     )
@@ -80,7 +80,7 @@ def _judged(sightings: Sightings, group: np.ndarray, best: np.ndarray) -> Fruit:
         diameter_m=np.full(count, np.nan),
         probabilities=totals / np.bincount(group, sightings.quality)[:, None],
         score=sightings.score[best_of_each(group, sightings.score)],
-        views=np.bincount(group),
+        views=np.bincount(np.unique(group * photos + sightings.photo) // photos),
         photo=photo,
         xyxy_px=sightings.xyxy_px[best],
         look=photo,

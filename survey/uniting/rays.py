@@ -23,8 +23,13 @@ _SUPPORT_ROUNDS = (5, 2.5, 1.2, 0.5)
 _LAST_SUPPORT = 0.15
 # Rays of one fruit miss each other by up to this share of its width: leaves hide parts of it.
 _MISS_SHARE = 0.33
+# Those left over are mostly half hidden, and few enough to be given more room.
+_LEFTOVER_MISS_SHARE = 0.6
 _STRAY_SHARE = 0.7
+# A twig can cut a fruit into two boxes. One this near to the fruit's centre is no other fruit.
+_PIECE_SHARE = 0.45
 _MAX_NEIGHBOURS = 120
+_HOSTS_TRIED = 3
 _PAIRS_AT_ONCE = 500_000
 _MAX_CROSSINGS = 96
 # Matches are scarce on treetops, so fruit may be much nearer than any tie point.
@@ -47,6 +52,7 @@ class RayUniter:
         self._views = views
         self._rays = np.zeros((len(sightings), 3), np.float32)
         self._size_rad = np.zeros(len(sightings), np.float32)
+        self._whole_rad = self._size_rad.copy()  # a small box may be a glimpse of a usual fruit
         self._centres_m = np.zeros((len(sightings.starts) - 1, 3))
         for photo, view in views.items():
             rows, camera = sightings.of(photo), view.camera
@@ -54,6 +60,9 @@ class RayUniter:
             # Towards the corners a pixel spans a smaller angle.
             slant = (self._rays[rows] @ camera.rotation[:, 2]) ** 1.5
             self._size_rad[rows] = sightings.size_px[rows] / camera.lens.focal_px[0] * slant
+            if len(rows):
+                size_rad = self._size_rad[rows]
+                self._whole_rad[rows] = np.maximum(size_rad, np.median(size_rad))
             self._centres_m[photo] = camera.centre_m
         self._rows = np.flatnonzero(np.isin(sightings.photo, list(views)))
         self._neighbours = _neighbours(views)
@@ -62,10 +71,10 @@ class RayUniter:
     def unite(self) -> np.ndarray:
         """For each sighting, a number that it shares with the other views of its fruit."""
         # A box that the edge cuts is off-centre, so it gets no say until the others are settled.
-        self._gather(~self._sightings.cut, _SUPPORT_ROUNDS)
+        self._gather(~self._sightings.cut, _SUPPORT_ROUNDS, _MISS_SHARE)
         self._absorb_strays()
         alone = np.bincount(self._group, minlength=len(self._group))[self._group] == 1
-        self._gather(alone, (_SUPPORT_ROUNDS[-2], _LAST_SUPPORT))
+        self._gather(alone, (_SUPPORT_ROUNDS[-2], _LAST_SUPPORT), _LEFTOVER_MISS_SHARE)
         self._absorb_strays()
         return self._group
 
@@ -91,7 +100,7 @@ class RayUniter:
         range_m = np.linalg.norm(points_m - self._centres_m[photo], axis=1)
         return Spots(points_m, size_rad * range_m, error_m)
 
-    def _gather(self, free: np.ndarray, rounds: tuple[float, ...]) -> None:
+    def _gather(self, free: np.ndarray, rounds: tuple[float, ...], miss_share: float) -> None:
         # Support only falls as rays are taken, so a ray need not be tried again until its turn.
         ceiling = np.full(len(free), np.inf, np.float32)
         for needed in rounds:
@@ -105,7 +114,7 @@ class RayUniter:
                 ceiling[own] = 0
                 proposals = []
                 for part in np.array_split(own, len(own) * len(others) // _PAIRS_AT_ONCE + 1):
-                    proposals += self._proposals(self._views[photo], part, others)
+                    proposals += self._proposals(self._views[photo], part, others, miss_share)
                 for support, row, members, gains in sorted(proposals, key=lambda p: -p[0]):
                     ceiling[row] = support
                     if support >= needed and gains[free[members]].sum() >= needed:
@@ -114,10 +123,10 @@ class RayUniter:
                         free[members] = free[row] = False
 
     def _proposals(
-        self, view: View, own: np.ndarray, others: np.ndarray
+        self, view: View, own: np.ndarray, others: np.ndarray, miss_share: float
     ) -> list[tuple[float, int, np.ndarray, np.ndarray]]:
         """For each ray: its best support, its row, the rows that agree, and what each adds."""
-        crossings = self._crossings(view, own, others)
+        crossings = self._crossings(view, own, others, miss_share)
         if not len(crossings.a):
             return []
         a, b = crossings.a, crossings.b
@@ -144,12 +153,14 @@ class RayUniter:
             for number, rows in split_by(ray[agreed])
         ]
 
-    def _crossings(self, view: View, own: np.ndarray, others: np.ndarray) -> "_Crossings":
+    def _crossings(
+        self, view: View, own: np.ndarray, others: np.ndarray, miss_share: float
+    ) -> "_Crossings":
         """Sorted by own ray, then by the other's photo."""
         rays, sightings = self._rays, self._sightings
         baseline_m = (view.camera.centre_m - self._centres_m[sightings.photo[others]]).astype("f4")
         normal = np.cross(rays[others], baseline_m)
-        slack_rad = _MISS_SHARE * self._size_rad[own] + 2 * view.noise_rad
+        slack_rad = miss_share * self._whole_rad[own] + 2 * view.noise_rad
         i, j = np.nonzero(np.abs((rays[own] / slack_rad[:, None]) @ unit(normal).T) < 1)
 
         # At nearness n (1 / range) along a, ray b misses by the angle |u + n v|.
@@ -184,7 +195,7 @@ class RayUniter:
         )
 
     def _absorb_strays(self) -> None:
-        """Give a small group to a larger one that falls on its boxes, in photos that it lacks."""
+        """Give a small group to a larger one that falls on its boxes."""
         sightings = self._sightings
         names, group = np.unique(self._group[self._rows], return_inverse=True)
         if not len(names):
@@ -197,23 +208,24 @@ class RayUniter:
         votes = [np.zeros((0, 2), int)]
         for photo, near in points_near(self._views, spots.points_m[hosts]):
             view, own = self._views[photo], sightings.of(photo)
-            missing = np.setdiff1d(hosts[near], group_of[own], assume_unique=True)
-            if not len(missing) or not len(own) or not view.matched:
+            if not len(near) or not len(own) or not view.matched:
                 continue
-            offsets_m = spots.points_m[missing] - view.camera.centre_m
-            apart_rad, nearest = cKDTree(unit(offsets_m)).query(self._rays[own])
-            size_rad = (spots.diameter_m[missing] / np.linalg.norm(offsets_m, axis=1))[nearest]
-            fits = apart_rad < _STRAY_SHARE * size_rad + 2 * view.noise_rad
-            fits &= (self._size_rad[own] < 2 * size_rad) & (
-                rank[missing[nearest]] > rank[group_of[own]]
-            )
-            rows = np.flatnonzero(fits)
-            rows = rows[best_of_each(nearest[rows], -apart_rad[rows])]
-            votes.append(np.column_stack([group_of[own[rows]], missing[nearest[rows]]]))
+            near = hosts[near]
+            offsets_m = spots.points_m[near] - view.camera.centre_m
+            ranks = range(1, min(_HOSTS_TRIED, len(near)) + 1)
+            apart_rad, nearest = cKDTree(unit(offsets_m)).query(self._rays[own], ranks)
+            size_rad = (spots.diameter_m[near] / np.linalg.norm(offsets_m, axis=1))[nearest]
+            host, stray = near[nearest], group_of[own]
+            share = np.where(np.isin(host, stray), _PIECE_SHARE, _STRAY_SHARE)
+            fits = apart_rad < share * size_rad + 2 * view.noise_rad
+            fits &= (self._size_rad[own, None] < 2 * size_rad) & (rank[host] > rank[stray, None])
+            votes.append(np.column_stack([stray[fits.nonzero()[0]], host[fits]]))
         moves, agreeing = np.unique(np.vstack(votes), axis=0, return_counts=True)
         stray, host = moves[agreeing > 0.6 * counts[moves[:, 0]]].T
         new_name = names.copy()
-        for row in np.argsort(-rank[stray]):  # a host that moves too has moved by then
+        for row in np.lexsort(
+            (rank[host], -rank[stray])
+        ):  # a host that moves too has moved by then
             new_name[stray[row]] = new_name[host[row]]
         self._group[self._rows] = new_name[group]
 
