@@ -60,7 +60,7 @@ class Comparison:
         if self.loss.value > budget.loss + 1e-9:
             found.append(f"{self.metric} falls by {100 * self.loss.value:.2f} points")
         if self.flipped.value > budget.flipped + 1e-9:
-            found.append(f"{self.flipped.value:.1%} of decisions flip")
+            found.append(f"{self.flipped.value:.2%} of decisions flip")
         for name, (count, before, after) in self.recall.items():
             if round(count * before) >= _FEWEST_TO_JUDGE_A_CLASS and after < before / 2:
                 found.append(f"recall of {name} falls from {before:.0%} to {after:.0%}")

@@ -81,7 +81,7 @@ def _of_any_size(
     noise = np.random.default_rng(0).integers(0, 256, (3 * step_px, 5 * step_px, 3), np.uint8)
     try:
         workshop = Workshop(freed_of_size(graph), card, target, suffix)
-        fp32 = workshop.build("fp32", Plan(workshop.graph))
+        fp32 = workshop.build("fp32 of any size", Plan(workshop.graph))
         wanted = probe(workshop.graph, graph.outputs)(feeds_for(graph, spec, noise))
         (found,) = fp32.model().map(lambda infer, rgb: infer(rgb), [noise])
     except Exception as error:  # whichever runtime finds a size that is still held

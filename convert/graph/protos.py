@@ -42,14 +42,18 @@ def from_proto(model: onnx.ModelProto) -> Graph:
         entry.domain: entry.version for entry in model.opset_import if entry.domain in domains
     }
     graph = Graph(nodes, constants, inputs, [entry.name for entry in model.graph.output], opsets)
-    made = (re.fullmatch(r"~(\d+)", name) for name in (*constants, *graph.producers()))
+    made = (re.match(r"~(\d+)", name) for name in (*constants, *graph.producers()))
     graph.names_made = max((int(match[1]) for match in made if match), default=0)
     return graph
 
 
 def to_proto(graph: Graph) -> onnx.ModelProto:
     graph = graph.copy()
-    nodes = [_node_proto(part) for node in graph.nodes for part in _in_standard_ops(graph, node)]
+    nodes = [
+        _node_proto(part, graph.new_name())
+        for node in graph.nodes
+        for part in _in_standard_ops(graph, node)
+    ]
     body = helper.make_graph(
         nodes,
         "ripeline",
@@ -63,9 +67,12 @@ def to_proto(graph: Graph) -> onnx.ModelProto:
     )
 
 
-def _node_proto(node: Node) -> onnx.NodeProto:
-    attributes = {name: value for name, value in node.attributes.items() if value != []}
-    return helper.make_node(node.op, node.inputs, node.outputs, domain=node.domain, **attributes)
+def _node_proto(node: Node, name: str) -> onnx.NodeProto:
+    """onnxruntime names its own constants after nodes, and fails if two come out alike."""
+    attributes = {key: value for key, value in node.attributes.items() if value != []}
+    return helper.make_node(
+        node.op, node.inputs, node.outputs, name, domain=node.domain, **attributes
+    )
 
 
 def _input_proto(tensor: Tensor, any_size: bool) -> onnx.ValueInfoProto:

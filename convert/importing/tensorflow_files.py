@@ -74,6 +74,8 @@ def tflite_to_onnx(tflite: bytes) -> bytes | str:
     """The ONNX file, or why there is none."""
     import tf2onnx
 
+    # Otherwise it copies the whole graph before each of its passes, in case that pass fails.
+    os.environ["TF2ONNX_CATCH_ERRORS"] = "FALSE"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.tflite")
         path.write_bytes(tflite)

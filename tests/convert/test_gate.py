@@ -12,6 +12,7 @@ from ripeline.convert.gate.comparison import Comparison, Estimate, Recall
 from ripeline.convert.gate.detector_trial import DetectorTrial
 from ripeline.convert.options import Budget
 from ripeline.edge.errors import InputError, JobError
+from ripeline.edge.models.card import Thresholds
 from ripeline.edge.models.model import Model, Network
 from ripeline.edge.perception.detector import Detector
 from tests.convert import standins
@@ -34,6 +35,7 @@ def test_a_yolo_loses_its_decoding_takes_bytes_and_finds_the_fruit(
     assert (model.card.head.decoder, model.card.input.size_step_px) == ("yolo-maps", 8)
     assert model.network.whole.inputs[0].dtype == np.uint8
     assert model.card.fruit_px == pytest.approx((standins.FRUIT_PX,) * 2)
+    assert model.card.thresholds.score != Thresholds().score
     assert summary["flipped"] == 0
     assert evaluate_detector(load_dataset(orchard), Detector(model))["recall"] > 0.95
 

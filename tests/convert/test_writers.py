@@ -78,6 +78,7 @@ BLOCKS = {
     "mean": lambda n, x: n.Sub(x, n.ReduceMean(x, axes=[1])),
     "attention": attention,
     "tokens": tokens,
+    "tokens twice": lambda n, x: tokens(n, tokens(n, x)),
 }
 
 

@@ -1,0 +1,81 @@
+"""Make the four classifiers of `convert_table.py`, and TensorFlow's plain int8 file of each.
+
+    python benchmarks/convert_classifiers.py DATA/palm FOLDER
+
+Each is an ImageNet backbone with a logistic head fitted on the train split's crops.
+"""
+
+import argparse
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+from sklearn.linear_model import LogisticRegression
+
+from ripeline.calibrate.datasets import load_dataset
+from ripeline.calibrate.sampling import varied_first
+from ripeline.convert.gate.crops import collect_crops
+from ripeline.edge.models.card import Card, Head, InputSpec
+from ripeline.edge.models.card_store import embed_card
+from ripeline.train.backbones import BACKBONES
+from ripeline.train.options import Arch
+
+ARCHS = (Arch.RESNET50, Arch.INCEPTION_V3, Arch.EFFICIENTNET_B0, Arch.MOBILENET_V3)
+SIDE_PX = 128
+FITTED_CROPS, CALIBRATION_CROPS = 512, 128
+
+
+def fitted_classifier(arch: Arch, pictures: np.ndarray, truth: np.ndarray) -> keras.Model:
+    backbone = BACKBONES[arch]
+    pixels = keras.Input((SIDE_PX, SIDE_PX, 3), batch_size=None)
+    deepest = backbone.stages(pixels)[-1]
+    backbone.load(pixels, deepest, backbone.default_weights)
+    pooled = keras.layers.GlobalAveragePooling2D()(deepest)
+    features = keras.Model(pixels, pooled).predict(pictures, verbose=0)
+    spread = features.std()
+    fit = LogisticRegression(C=0.02, max_iter=500).fit(features / spread, truth)
+    head = keras.layers.Dense(len(fit.classes_), activation="softmax")
+    model = keras.Model(pixels, head(pooled))
+    head.set_weights([fit.coef_.T / spread, fit.intercept_])
+    return model
+
+
+def plain_int8(model: keras.Model, pictures: np.ndarray) -> bytes:
+    """As TensorFlow's guide to post-training integer quantization does it, with a fixed batch."""
+    one = keras.Input((SIDE_PX, SIDE_PX, 3), batch_size=1)
+    converter = tf.lite.TFLiteConverter.from_keras_model(keras.Model(one, model(one)))
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([picture[None]] for picture in pictures)
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+    return converter.convert()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("folder", type=Path)
+    arguments = parser.parse_args()
+    train = load_dataset(arguments.data).split("train")
+    card = Card(
+        task="classify",
+        classes=train.classes,
+        input=InputSpec(width_px=SIDE_PX, height_px=SIDE_PX, std=(255, 255, 255)),
+        head=Head(decoder="probabilities"),
+    )
+    crops = collect_crops(train.with_samples(varied_first(train.samples)), card, FITTED_CROPS)
+    pictures = np.array(crops.pictures, np.float32) / 255
+    for arch in ARCHS:
+        path = arguments.folder / f"{arch.value}.keras"
+        peer = path.with_suffix(".tensorflow.tflite")
+        if peer.exists():
+            continue
+        model = fitted_classifier(arch, pictures, crops.truth)
+        model.save(path)
+        embed_card(path, card)
+        peer.write_bytes(plain_int8(model, pictures[:CALIBRATION_CROPS]))
+        embed_card(peer, card.model_copy(update={"precision": "int8"}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,121 @@
+"""The table of docs/converting.md: our files and the peers' int8, on the test splits.
+
+    python benchmarks/convert_classifiers.py DATA/palm FOLDER
+    python benchmarks/convert_table.py DATA FOLDER [--peers PEERS/bin/python] [MODEL ...]
+
+PEERS is an environment with ultralytics. Files that FOLDER already holds are not made again.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from ripeline.calibrate.datasets import load_dataset
+from ripeline.convert.gate.classifier_trial import ClassifierTrial
+from ripeline.convert.gate.detector_trial import DetectorTrial
+from ripeline.convert.gate.judging import Candidate, Judge
+from ripeline.convert.options import Budget
+from ripeline.convert.targets import SUFFIXES, TARGETS, this_board, this_machine
+from ripeline.edge.models.loading import load_model
+from ripeline.edge.models.model import Model
+
+YOLOS = {"apples-yolo11n": ("apples", 640), "palm-yolo26n": ("palm", 256)}
+CLASSIFIERS = ("efficientnet-b0", "mobilenet-v3", "inception-v3", "resnet50")
+ULTRALYTICS_EXPORT = """
+import shutil, sys, ultralytics
+weights, data, side_px, kind, out = sys.argv[1:]
+made = ultralytics.YOLO(weights).export(format=kind, quantize=8, data=data, imgsz=int(side_px))
+shutil.copyfile(made, out)
+"""
+
+
+def converted(original: Path, data: Path, out: Path) -> dict:
+    """The command's summary, with its processor time and the peak memory of its largest process."""
+    record = out.with_name(out.name + ".json")
+    if not record.exists():
+        command = [Path(sys.executable).with_name("ripeline"), "convert", original, "--json"]
+        child = subprocess.Popen([*command, "--data", data, "--out", out], stdout=subprocess.PIPE)
+        summary = json.loads(child.stdout.read())
+        usage = os.wait4(child.pid, 0)[2]
+        cost = {"cpu_s": usage.ru_utime + usage.ru_stime, "gb": usage.ru_maxrss / 2**20}
+        record.write_text(json.dumps(summary | cost))
+    return json.loads(record.read_text())
+
+
+def ultralytics_int8(python: Path, data: Path, name: str, out: Path) -> None:
+    """Calibrated on the val split, as Ultralytics does. It needs only the photos."""
+    dataset, side_px = YOLOS[name]
+    work = out.with_name(out.name + ".work").resolve()
+    (work / "images").mkdir(parents=True, exist_ok=True)
+    for sample in load_dataset(data / dataset).split("val").samples:
+        shutil.copyfile(sample.path, work / "images" / sample.path.name)
+    (work / "data.yaml").write_text(f"path: {work}\ntrain: images\nval: images\nnames: [fruit]")
+    weights = shutil.copyfile(data / "models" / f"{name}.pt", work / "model.pt")
+    kind = "onnx" if out.suffix == ".onnx" else "litert"
+    arguments = [weights, work / "data.yaml", str(side_px), kind, out.resolve()]
+    environment = os.environ | {"YOLO_AUTOINSTALL": "false"}
+    command = [python, "-c", ULTRALYTICS_EXPORT, *arguments]
+    subprocess.run(command, cwd=work, env=environment, stdout=sys.stderr, check=False)
+
+
+def print_rows(original: Path, data: Path, ours: list[Path], peers: list[Path]) -> None:
+    summaries = [converted(original, data, out) for out in ours]
+    models = {path: load_model(path) for path in ours + peers if path.exists()}
+    # Every row is judged at the scale and thresholds that `convert` measured.
+    shared = {
+        key: getattr(models[ours[0]].card, key) for key in ("scale", "fruit_px", "thresholds")
+    }
+    reference = load_model(original)
+    reference = Model(reference.network, reference.card.model_copy(update=shared))
+    kind = DetectorTrial if reference.card.task == "detect" else ClassifierTrial
+    trial = kind(reference, load_dataset(data).split("test"), sets_thresholds=False)
+    rows = [
+        Candidate(
+            path.name, path.suffix, model.network.content, model.card.model_copy(update=shared)
+        )
+        for path, model in models.items()
+    ]
+    judge = Judge(trial, rows[0], Budget(), TARGETS[this_board()])
+    judge.time(rows)
+    original_ms = rows[0].milliseconds * summaries[0]["speedup"]
+    for row, summary in zip(rows, [*summaries, *[None] * len(peers)], strict=False):
+        found = trial.compare(row.model())
+        what = f"{summary['candidate']}, {summary['int8_share']:.0%}" if summary else "peer"
+        cost = f"{summary['cpu_s']:.0f} s, {summary['gb']:.1f} GB" if summary else ""
+        print(
+            f"| {row.name} | {what} | {summaries[0]['original_bytes'] / len(row.content):.1f} "
+            f"| {original_ms / row.milliseconds:.2f} | {100 * found.original:.1f} "
+            f"| {-100 * found.loss.value:+.2f} | {found.flipped.value:.1%} | {cost} |",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("models", nargs="*", default=[*YOLOS, *CLASSIFIERS])
+    parser.add_argument("--peers", type=Path)
+    arguments = parser.parse_intermixed_args()
+    data, folder = arguments.data, arguments.folder
+    print(f"On {this_machine()}")
+    print("| File | Kind, share in int8 | Smaller | Faster | Float | Change | Flipped | Took |")
+    for name in arguments.models:
+        ours = [folder / f"{name}{suffix}" for suffix in SUFFIXES]
+        if name not in YOLOS:
+            peers = [folder / f"{name}.tensorflow.tflite"]
+            print_rows(folder / f"{name}.keras", data / "palm", ours, peers)
+            continue
+        peers = [folder / f"{name}.ultralytics{suffix}" for suffix in SUFFIXES]
+        for peer in peers:
+            if arguments.peers and not peer.exists():
+                ultralytics_int8(arguments.peers, data, name, peer)
+        print_rows(data / "models" / f"{name}.onnx", data / YOLOS[name][0], ours, peers)
+
+
+if __name__ == "__main__":
+    main()
