@@ -46,15 +46,6 @@ class PlaceFinder:
         self._unsearched = np.eye(3)  # the motion since older places were last searched
         self._search_turn = 0
 
-    def features_of(self, place: int) -> Features:
-        return self._places[place].features
-
-    def add_known_place(self, features: Features) -> int:
-        """A place from an earlier run. Until a frame is located, the camera counts as there."""
-        self._frame += 1
-        self._current = self._add(features, stretch=self._frame)
-        return self._current.number
-
     def locate(self, features: Features) -> View:
         self._frame += 1
         if self._current is None:
