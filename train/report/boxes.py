@@ -58,7 +58,8 @@ def _worst(mistakes: list[tuple[Any, int, np.ndarray]], pictures: Pictures) -> l
         sample, marked = pictures.dataset.samples[photo], pictures.cuts[photo][0].copy()
         box = xyxy_px * marked.shape[1] / sample.size_px[0]
         left, top, right, bottom = box.round().astype(int).tolist()
-        cv2.rectangle(marked, (left, top), (right, bottom), _MARK_RGB)
+        thickness_px = 1 + int(boxes.sizes(box) // 60)
+        cv2.rectangle(marked, (left, top), (right, bottom), _MARK_RGB, thickness_px)
         rgb = cut_out(marked, box, margin=0.6).copy()
         shown.append({"rgb": rgb, "rank": float(rank), "name": sample.path.name})
     return shown
