@@ -79,9 +79,10 @@ class MapFrame:
         return shapely.transform(shapes, self.to_lonlat)
 
 
-def _apply(transformer: Transformer, xy: np.ndarray, **options: str) -> np.ndarray:
+def _apply(transformer: Transformer, xy: np.ndarray, direction: str = "FORWARD") -> np.ndarray:
     # Lists, because pyproj takes an array of one element for a scalar, which numpy deprecates.
-    return np.column_stack(transformer.transform(xy[:, 0].tolist(), xy[:, 1].tolist(), **options))
+    x, y = xy.T.tolist()
+    return np.column_stack(transformer.transform(x, y, direction=direction))
 
 
 def _in_space_m(lonlat: np.ndarray) -> np.ndarray:

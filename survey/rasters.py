@@ -54,5 +54,6 @@ class Georeference:
         return np.column_stack(self._to_wgs84.transform(*xy.T.tolist()))
 
     def to_px(self, lonlat: np.ndarray) -> np.ndarray:
-        xy = np.column_stack(self._to_wgs84.transform(*lonlat.T.tolist(), direction="INVERSE"))
+        longitude, latitude = lonlat.T.tolist()
+        xy = np.column_stack(self._to_wgs84.transform(longitude, latitude, direction="INVERSE"))
         return (xy - self._affine[:, 2]) @ np.linalg.inv(self._affine[:, :2]).T

@@ -120,8 +120,11 @@ def _cameras(findings: Findings) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     photos = {n: p for n, p in enumerate(findings.photos) if p.placement == Placement.CAMERA}
     cameras_m = [photo.camera_m for photo in photos.values()]
     towards = [(0, 0) if photo.towards is None else photo.towards for photo in photos.values()]
-    return np.array(list(photos), int), *(
-        np.array(rows, float).reshape(-1, 2) for rows in (cameras_m, towards)
+    numbers = np.array(list(photos), int)
+    return (
+        numbers,
+        np.array(cameras_m, float).reshape(-1, 2),
+        np.array(towards, float).reshape(-1, 2),
     )
 
 

@@ -106,14 +106,14 @@ def _to_picture(mosaic: Mosaic, box: Box, xy_m: np.ndarray) -> np.ndarray:
 
 def _fruit(mosaic: Mosaic, seen: list[_Seen], store: Store) -> Fruit:
     parts = []
-    for look, (key, core, box, size_px) in enumerate(seen):
+    for number, (key, core, box, size_px) in enumerate(seen):
         xyxy_px, score, probabilities = store.get(key, ["xyxy_px", "score", "probabilities"])
         xyxy_px = xyxy_px * np.tile(np.subtract(box[2:], box[:2]) / size_px, 2) + box[:2] * 2
         centres_px = boxes.centres(xyxy_px)
         depth_px = np.minimum(centres_px - core[:2], core[2:] - centres_px).min(axis=1)
         # Two windows may each put a centre just on the other's side, so both keep those nearby.
         rows = np.flatnonzero(depth_px > -boxes.sides(xyxy_px).min(axis=1) / 4)
-        columns = (xyxy_px, score, probabilities, depth_px, np.full(len(score), look))
+        columns = (xyxy_px, score, probabilities, depth_px, np.full(len(score), number))
         parts.append([*(column[rows] for column in columns), rows])
     xyxy_px, score, probabilities, depth_px, look, crop = map(
         np.concatenate, zip(*parts, strict=True)

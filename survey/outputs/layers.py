@@ -2,6 +2,7 @@
 
 import csv
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -35,12 +36,13 @@ def write_geojson(path: Path, field: FieldMap) -> None:
 
 
 def write_geopackage(path: Path, field: FieldMap) -> None:
-    def areas(shapes: object) -> np.ndarray:
-        shapes = [shape and polygons_of(shape) for shape in shapes]  # type: ignore[attr-defined]
+    def areas(shapes: Iterable[shapely.Geometry | None]) -> np.ndarray:
+        shapes = [None if shape is None else polygons_of(shape) for shape in shapes]
         return field.findings.frame.shapes_to_lonlat(np.array(shapes, object))
 
     lonlat = _fruit_lonlat(field)
-    points = np.where(np.isnan(lonlat[:, 0]), None, shapely.points(lonlat))  # type: ignore[call-overload]
+    points = shapely.points(lonlat)
+    points[np.isnan(lonlat[:, 0])] = None
     footprints = areas([photo.footprint for photo in field.findings.photos])
     for layer, kind, shapes, table in (
         ("fruit", "Point", points, fruit_table(field)),

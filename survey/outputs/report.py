@@ -99,7 +99,7 @@ def _sites(field: FieldMap, store: Store) -> list[dict[str, Any]]:
     sites = []
     for site, rows in split_by(findings.frame.site_of(points_m)):
         longitude, latitude = findings.frame.origins[site]
-        entry = {
+        entry: dict[str, Any] = {
             "name": f"{latitude:.4f}, {longitude:.4f}",
             "bounds": [*points_m[rows].min(axis=0).tolist(), *points_m[rows].max(axis=0).tolist()],
         }

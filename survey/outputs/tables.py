@@ -58,9 +58,10 @@ def photo_table(field: FieldMap) -> Table:
 
 def plain(column: np.ndarray) -> list[Any]:
     """As Python values, with None for NaN."""
-    return (
-        np.where(np.isnan(column), None, column) if column.dtype.kind == "f" else column
-    ).tolist()  # type: ignore[call-overload]
+    values = column.astype(object)
+    if column.dtype.kind == "f":
+        values[np.isnan(column)] = None
+    return values.tolist()
 
 
 def _texts(values: Any) -> np.ndarray:

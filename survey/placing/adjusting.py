@@ -47,12 +47,12 @@ def adjusted_cameras(
     row_of = np.zeros(len(priors.shots), int)
     row_of[photos] = np.arange(len(photos))
     plane, spots_m = np.empty((len(ties.point), 2)), np.empty((len(ties.point), 3))
-    for photo, rows in ties.by_photo():
+    for photo, own in ties.by_photo():
         row = row_of[photo]
         camera = Camera(shots[row].lens, centre_m[row], rotation[row])
-        plane[rows] = matcher.features[photo].plane[ties.feature[rows]]
-        spots_m[rows] = camera.at_height(
-            camera.plane_rays(plane[rows]), centre_m[row, 2] - height_m[row]
+        plane[own] = matcher.features[photo].plane[ties.feature[own]]
+        spots_m[own] = camera.at_height(
+            camera.plane_rays(plane[own]), centre_m[row, 2] - height_m[row]
         )
     rows = ties.for_fitting(_POINTS_PER_PAIR)
     _, starts, point, counts = np.unique(

@@ -132,7 +132,7 @@ def _matched_views(
     priors: Priors, blocks: list[Block], cameras: dict[int, Camera], met: Intersections
 ) -> dict[int, View]:
     rows_of = dict(met.ties.by_photo())
-    views = {}
+    views: dict[int, View] = {}
     for number, block in enumerate(blocks):
         own = {}
         for photo, height_m in zip(block.photos.tolist(), block.height_m, strict=True):

@@ -26,8 +26,8 @@ class Ties:
     def chain(cls, matcher: Matcher, pairs: list[Pair]) -> "Ties":
         stride = max(len(features.px) for features in matcher.features)
         ends = np.concatenate([matcher.matches[pair] + np.multiply(pair, stride) for pair in pairs])
-        sights, rows = np.unique(ends.ravel(), return_inverse=True)
-        rows = rows.astype(np.int32).reshape(-1, 2)
+        sights, row_of_end = np.unique(ends.ravel(), return_inverse=True)
+        rows = row_of_end.astype(np.int32).reshape(-1, 2)
         graph = sparse.coo_matrix((np.ones(len(rows), bool), rows.T), (len(sights),) * 2)
         point = csgraph.connected_components(graph, directed=False)[1]
         splits = np.cumsum([len(matcher.matches[pair]) for pair in pairs])[:-1]

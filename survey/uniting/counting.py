@@ -92,7 +92,7 @@ def _put_at_cameras(fruit: Fruit, priors: Priors, sightings: Sightings, group: n
     best = best_of_each(group, np.where(priors.located[sightings.photo], sightings.quality, -1))
     order = np.argsort(best)
     starts = np.searchsorted(best[order], sightings.starts)
-    for photo in np.flatnonzero(priors.located):
+    for photo in np.flatnonzero(priors.located).tolist():
         shot, own = priors.shots[photo], order[starts[photo] : starts[photo + 1]]
         fruit.xy_m[own] = priors.centre_m[photo, :2]
         reach_m = _USUAL_TREE_DISTANCE_M if shot.sideways else np.nan_to_num(priors.height_m[photo])
