@@ -8,9 +8,10 @@ import pytest
 from PIL import Image
 
 from ripeline.calibrate.datasets import Dataset, Sample, load_dataset
+from ripeline.calibrate.sampling import thumbnail
 from ripeline.edge.errors import InputError
 from ripeline.train.classifier.crops import Crops, Sampler, augmented
-from ripeline.train.data.groups import near_duplicates, thumbnail
+from ripeline.train.data.groups import near_duplicates
 from ripeline.train.data.pictures import read_pictures
 from ripeline.train.data.relabel import relabelled
 from ripeline.train.data.splits import NO_FOLD, assign_folds, split_photos

@@ -51,8 +51,9 @@ class Sampler:
     def __init__(self, crops: Crops, rows: np.ndarray, balance: Balance) -> None:
         self._rows = rows
         weights, even = crops.weights(rows, balance), np.ones(len(rows), np.float32)
-        odds, self._weights = (weights, even) if balance == Balance.OVERSAMPLE else (even, weights)
-        self._cumulative = np.cumsum(odds, dtype=float)
+        oversampling = balance == Balance.OVERSAMPLE
+        self._weights: np.ndarray = even if oversampling else weights
+        self._cumulative = np.cumsum(weights if oversampling else even, dtype=float)
 
     def draw(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         drawn = np.searchsorted(self._cumulative, random.random(count) * self._cumulative[-1])

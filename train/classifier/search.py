@@ -49,7 +49,7 @@ def search(
                 break
             state, arrays = _try(learn, settings, folds, crops, options)
             job.save(f"trial{number}", state, arrays)
-        trials.append(Trial(settings, **state, **arrays))
+        trials.append(Trial(settings, logits=arrays["logits"], **state))
         log.info(
             "Trial %d: held-out loss %.3f with %s", number + 1, state["loss"], asdict(settings)
         )

@@ -16,19 +16,12 @@ from ripeline.calibrate.datasets import Sample
 from ripeline.calibrate.datasets.dataset import SPLIT_NAMES
 from ripeline.edge.files import natural_order
 
-_THUMBNAIL_PX = 24
 _NEIGHBOURS = 12
 _MIN_CORRELATION = 0.9
 # Fruit on a plain background all have one outline, so their colours must agree as well.
 _MAX_TINT_DIFFERENCE = 4
 _MIN_RUN = 5
 _MIN_RUN_CORRELATION = 0.5
-
-
-def thumbnail(rgb: np.ndarray) -> np.ndarray:
-    stride = max(min(rgb.shape[:2]) // (16 * _THUMBNAIL_PX), 1)
-    size_px = (_THUMBNAIL_PX, _THUMBNAIL_PX)
-    return cv2.resize(rgb[::stride, ::stride], size_px, interpolation=cv2.INTER_AREA)
 
 
 def group_photos(samples: Sequence[Sample], thumbnails: np.ndarray) -> np.ndarray:
@@ -65,7 +58,7 @@ def near_duplicates(thumbnails: np.ndarray) -> np.ndarray:
 
 
 def consecutive_frames(thumbnails: np.ndarray) -> np.ndarray:
-    """(pairs, 2) neighbours in a run of photos, each far more like the next than photos usually are.
+    """(pairs, 2) neighbours in a run of photos, each far more like the next than is usual.
 
     A moving camera's frames are no near-duplicates, and `frame0001.jpg` names no clip.
     """

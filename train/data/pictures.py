@@ -9,10 +9,10 @@ import numpy as np
 
 from ripeline.calibrate.datasets import Dataset, Sample
 from ripeline.calibrate.datasets.dataset import report_skipped
+from ripeline.calibrate.sampling import thumbnail
 from ripeline.edge.errors import InputError, JobError
 from ripeline.edge.models.model import usable_cores
 from ripeline.edge.sources.photos import read_photo
-from ripeline.train.data.groups import thumbnail
 from ripeline.train.job import Job
 
 _MAX_READERS = 8  # each holds a whole photo

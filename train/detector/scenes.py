@@ -72,7 +72,7 @@ class SceneMaker:
         return Scene(rgb, np.vstack(xyxy_px), np.concatenate(class_id))
 
     def _patch(self, width: int, height: int, random: np.random.Generator) -> Scene:
-        photo = self._photos[random.integers(len(self._photos))]
+        photo = self._photos[int(random.integers(len(self._photos)))]
         size_px = np.array([width, height])
         zoom = np.exp(
             random.uniform(-1, 1) * _MAX_LOG_ZOOM + random.uniform(-1, 1, 2) * _MAX_LOG_STRETCH
