@@ -85,7 +85,7 @@ def _caveats(search: Search, chosen: Candidate) -> list[str]:
         notes.append(
             f"Compile it next, on an x86 computer: edgetpu_compiler {search.options.out.name}"
         )
-    in_int8 = [each for each in judge.candidates if each.card.precision.startswith("int8")]
+    in_int8 = [each for each in judge.candidates if each.is_int8]
     if in_int8 and chosen not in in_int8:
         passed = any(each.breaches == [] for each in in_int8)
         fastest = min(each.milliseconds or float("inf") for each in in_int8)

@@ -15,7 +15,7 @@ from ripeline.edge.models.model import Model, Network
 log = logging.getLogger(__name__)
 
 _ROUNDS, _LEAST_TIMING_S = 4, 1.0
-_AS_FAST = 1.08  # within this of the fastest, a timing is a tie
+_AS_FAST = 1.1  # within this of the fastest, a timing is a tie
 _AS_SMALL = 1.3
 
 
@@ -30,6 +30,14 @@ class Candidate:
     milliseconds: float | None = None
     comparison: Comparison | None = None
     breaches: list[str] | None = None  # None until it is judged
+
+    @property
+    def is_int8(self) -> bool:
+        return self.card.precision.startswith("int8")
+
+    @property
+    def distance(self) -> float:
+        return self.comparison.distance if self.comparison else 0
 
     def model(self, threads: int | None = None) -> Model:
         return Model(Network(f"the candidate{self.suffix}", self.content, threads), self.card)
@@ -89,17 +97,23 @@ class Judge:
         """The fastest inside the budget. Of those as fast: the small ones, then the truest."""
         self.time([self.original, *self.candidates])
         left = [candidate for candidate in eligible if not candidate.breaches]
+        if any(each.is_int8 and each.comparison and not self._was_lucky(each) for each in left):
+            left = [each for each in left if not self._was_lucky(each)]
         while left:
             fastest = min(map(self._cost, left))
             tied = [each for each in left if self._cost(each) <= _AS_FAST * fastest]
             smallest = min(len(each.content) for each in tied)
             tied = [each for each in tied if len(each.content) <= _AS_SMALL * smallest]
             if all([self.passes(each) for each in tied]):  # noqa: C419 (each must be judged)
-                return min(
-                    tied, key=lambda each: each.comparison.distance if each.comparison else 0
-                )
+                tied = [each for each in tied if each.is_int8 or not each.int8_share] or tied
+                return min(tied, key=lambda each: each.distance)
             left = [candidate for candidate in left if not candidate.breaches]
         return None
+
+    def _was_lucky(self, candidate: Candidate) -> bool:
+        """It passed, although one that is closer to the original did not."""
+        failed = [each for each in self.candidates if each.breaches and each.comparison]
+        return any(each.distance < candidate.distance for each in failed)
 
     def _cost(self, candidate: Candidate) -> float:
         """For another board, this machine's times say nothing; int8 is taken to halve the work."""

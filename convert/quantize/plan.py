@@ -22,7 +22,7 @@ from ripeline.convert.targets import Target
 from ripeline.convert.writers import Unsupported
 
 # A float layer with more weights than this stores them in 8 bits; smaller ones add little size.
-_BULKY_WEIGHTS = 8192
+_BULKY_WEIGHTS = 2048
 
 
 @dataclass(frozen=True)
