@@ -57,7 +57,7 @@ class DetectorOptions:
 
 @dataclass(frozen=True)
 class ClassifierOptions:
-    arch: Arch = Arch.MOBILENET_V4
+    arch: Arch = Arch.RESNET18
     weights: str | None = None
     features: Features = Features.MIDDLE
     size_px: int | None = None  # None follows the fruit's size
