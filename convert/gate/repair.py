@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _PERCENTILES = (100, 90)
 _CHEAP_SHARE = 0.03  # of the multiply-adds
+_BULKY_WEIGHTS = (2048, 4096, 8192)  # small, early layers mind rounding most
 _BLOCKS, _BLOCKS_LOOKED_INTO = 16, 4
 # Each step leaves this share of the measured error in int8.
 _ERROR_LEFT = (0.6, 0.35, 0.18, 0.08, 0.03, 0.01)
@@ -58,8 +59,11 @@ class Repair:
         if must_be_int8:
             return
         all_float = replace(recipe, float_layers=frozenset(self._work))
-        if not judge.passes(self._enter("float with 8-bit weights", all_float)):
-            judge.enter(self._workshop.build("fp16", Plan(self._workshop.graph, is_half=True)))
+        for count in _BULKY_WEIGHTS:
+            name = f"float with 8-bit weights in layers of over {count}"
+            if judge.passes(self._enter(name, replace(all_float, bulky_weights=count))):
+                return
+        judge.enter(self._workshop.build("fp16", Plan(self._workshop.graph, is_half=True)))
 
     def _plan(self, recipe: Recipe) -> Plan:
         return make_plan(self._workshop.graph, self._spreads, recipe, self._workshop.target)
@@ -126,7 +130,7 @@ class Repair:
 
         def alone(block: list[str]) -> float:
             others = frozenset(self._work) - set(block)
-            only = replace(recipe, float_layers=others, shrinks_float_layers=False)
+            only = replace(recipe, float_layers=others, bulky_weights=np.inf)
             return min(self._error(only), 1e9)
 
         blocks.sort(key=alone, reverse=True)

@@ -21,9 +21,6 @@ from ripeline.convert.quantize.weights import ByteWeights, to_bytes
 from ripeline.convert.targets import Target
 from ripeline.convert.writers import Unsupported
 
-# A float layer with more weights than this stores them in 8 bits; smaller ones add little size.
-_BULKY_WEIGHTS = 2048
-
 
 @dataclass(frozen=True)
 class Recipe:
@@ -31,7 +28,8 @@ class Recipe:
     corrects_bias: bool = False
     equalises: bool = False
     float_layers: frozenset[str] = frozenset()
-    shrinks_float_layers: bool = True
+    # A float layer with more weights than this stores them in 8 bits; small ones add little size.
+    bulky_weights: float = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +68,7 @@ def make_plan(graph: Graph, spreads: Mapping[str, Spread], recipe: Recipe, targe
     layers = set(layers_of(graph))
     for node in (node for node in graph.nodes if has_weights(graph, node)):
         real, bias = (graph.constants[name] for name in node.inputs[1:])
-        is_bulky = recipe.shrinks_float_layers and node in layers and real.size > _BULKY_WEIGHTS
+        is_bulky = node in layers and real.size > recipe.bulky_weights
         if node not in integer and not is_bulky:
             continue
         input_scale = grids[node.inputs[0]].scale if node in integer else None
