@@ -37,7 +37,7 @@ def differences(model: Model, rgb: np.ndarray, expected: dict) -> tuple[float, f
         found = Classifier(model).classify_crops([rgb])[0]
         return 0, abs(found - expected["probabilities"]).max()
     rows, size_px = np.array(expected["boxes"]), (rgb.shape[1], rgb.shape[0])
-    (outputs,) = model.map(lambda infer, picture: infer(picture), [rgb])
+    (outputs,) = model.map([rgb], np.asarray, lambda _, outputs: outputs)
     found = BOX_DECODERS[model.card.head.decoder](outputs, model.card, size_px, 0)
     ours, theirs = (boxes.clip(xyxy, *size_px) for xyxy in (found.xyxy_px, rows[:, :4]))
     # Makers list a box again under its lesser classes; here it has only its best.

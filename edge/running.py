@@ -43,6 +43,7 @@ def run_rig(
             stack.callback(arm.close)
         source = simulation or source or parts.make_source(rig)
         perceiver = parts.make_perceiver(rig)
+        log.info("The detector runs on: %s.", rig.models.accelerator)
         policy = parts.make_policy(rig.policy, perceiver.card, source.sequence)
         if not policy.pick_ids:
             log.info("No --pick class is given, so fruit are only counted.")

@@ -31,7 +31,7 @@ from ripeline.edge.detections import Detections
 from ripeline.edge.errors import InputError
 from ripeline.edge.models.card import Card
 from ripeline.edge.models.decoders import BOX_DECODERS
-from ripeline.edge.models.model import Infer, Model
+from ripeline.edge.models.model import Model
 from ripeline.edge.names import name_key
 from ripeline.edge.perception.detector import Detector
 from ripeline.edge.perception.scaling import factor_for
@@ -211,11 +211,11 @@ def _count_within(tiles: list[np.ndarray], megapixels: float, fewest: int, most:
 def _unmerged_boxes(model: Model, tiles: list[np.ndarray], min_score: float) -> list[Detections]:
     decode = BOX_DECODERS[model.card.head.decoder]
 
-    def on_tile(infer: Infer, tile: np.ndarray) -> Detections:
-        found = decode(infer(tile), model.card, (tile.shape[1], tile.shape[0]), min_score)
+    def read(tile: np.ndarray, outputs: list[np.ndarray]) -> Detections:
+        found = decode(outputs, model.card, (tile.shape[1], tile.shape[0]), min_score)
         return found[np.argsort(-found.score)[: 20 * _RANKING_BOXES]]
 
-    return model.map(on_tile, tiles)
+    return model.map(tiles, np.asarray, read)
 
 
 def _paired(before: Detections, after: Detections, line: float) -> tuple[Detections, Detections]:

@@ -31,6 +31,8 @@ def make_perceiver(rig: Rig) -> Perceiver:
         rig.models.classifier,
         min_score=rig.models.min_score,
         fruit_px=rig.camera.fruit_px,
+        accelerator=rig.models.accelerator,
+        threads_per_tile=rig.models.threads_per_tile,
     )
 
 

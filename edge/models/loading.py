@@ -10,7 +10,7 @@ from ripeline.edge.models.card_store import card_beside, stored_card
 from ripeline.edge.models.foreign import foreign_card
 from ripeline.edge.models.model import Model, Network
 from ripeline.edge.models.reading import ForeignFile
-from ripeline.edge.models.runtimes import MODULES
+from ripeline.edge.models.runtimes import CPU, MODULES
 
 STARTER_PREFIX = "starter:"
 MAX_MODEL_MB = 2048
@@ -42,19 +42,27 @@ def read_model(path: Path) -> bytes:
     return content
 
 
-def open_network(path: Path, threads: int | None = None) -> Network:
+def open_network(
+    path: Path, threads: int | None = None, accelerator: str = CPU, threads_per_copy: int = 1
+) -> Network:
     content = read_model(path)
     if path.suffix.lower() not in MODULES:
         raise InputError(
             f"{path} is not an .onnx or .tflite file. Make one with `ripeline convert`."
         )
-    return Network(str(path), content, threads)
+    return Network(str(path), content, threads, accelerator, threads_per_copy)
 
 
-def load_model(name: str | Path, task: Task | None = None, threads: int | None = None) -> Model:
+def load_model(
+    name: str | Path,
+    task: Task | None = None,
+    threads: int | None = None,
+    accelerator: str = CPU,
+    threads_per_copy: int = 1,
+) -> Model:
     """Load a model, and refuse it unless it does `task`."""
     path = model_path(name)
-    network = open_network(path, threads)
+    network = open_network(path, threads, accelerator, threads_per_copy)
     file = ForeignFile(path, network.whole, network.content)
     card = stored_card(path, network.whole.metadata) or foreign_card(file)
     if card is None:

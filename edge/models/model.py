@@ -12,11 +12,12 @@ import numpy as np
 from ripeline.edge.errors import InputError
 from ripeline.edge.models.card import Card
 from ripeline.edge.models.pixels import Feeder, other_input
-from ripeline.edge.models.runtimes import Runtime, open_runtime
+from ripeline.edge.models.runtimes import CPU, Runtime, Tensor, open_runtime
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Infer = Callable[[np.ndarray], list[np.ndarray]]
+
+_BATCH = 4  # tiles at a time on an accelerator, where the model leaves it open
 
 
 def usable_cores() -> int:
@@ -26,24 +27,35 @@ def usable_cores() -> int:
 class Network:
     """The loaded copies of one file. `name` is for messages, and its suffix picks the runtime."""
 
-    def __init__(self, name: str, content: bytes, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        content: bytes,
+        threads: int | None = None,
+        accelerator: str = CPU,
+        threads_per_copy: int = 1,
+    ) -> None:
+        self.accelerator = accelerator
         self.name = name
         self.content = content
         self.threads = threads or usable_cores()
         self.whole = self._open(self.threads)
         self._copies: queue.SimpleQueue[Runtime] = queue.SimpleQueue()
-        self._pool = ThreadPoolExecutor(self.threads, "ripeline-model")
+        self._threads_per_copy = threads_per_copy
+        shareable = accelerator == CPU and self.whole.copies_run_in_parallel
+        self._copy_count = max(self.threads // threads_per_copy, 1) if shareable else 1
+        self._pool = ThreadPoolExecutor(self._copy_count, "ripeline-model")
 
     def map(self, job: Callable[[Runtime, Item], Result], items: Sequence[Item]) -> list[Result]:
         """Small networks split badly across cores, so given enough work each core gets a copy."""
-        if not 1 < self.threads <= len(items) or not self.whole.copies_run_in_parallel:
+        if not 1 < self._copy_count <= len(items):
             return [job(self.whole, item) for item in items]
 
         def on_a_free_copy(item: Item) -> Result:
             try:
                 copy = self._copies.get_nowait()
             except queue.Empty:
-                copy = self._open(threads=1)
+                copy = self._open(self._threads_per_copy)
             try:
                 return job(copy, item)
             finally:
@@ -53,7 +65,7 @@ class Network:
 
     def _open(self, threads: int) -> Runtime:
         try:
-            return open_runtime(Path(self.name).suffix, self.content, threads)
+            return open_runtime(Path(self.name).suffix, self.content, threads, self.accelerator)
         except (InputError, ImportError):
             raise
         except Exception as error:  # the runtimes' errors share no base class
@@ -80,6 +92,7 @@ class Model:
             )
         self._feeder = Feeder(card.input, inputs[self._input_name])
         self._others = [(inputs[name], kind) for name, kind in card.input.others.items()]
+        self._batch = _batch_size(network, inputs[self._input_name])
         self._head_indices = [outputs.index(name) for name in card.head.outputs or outputs]
 
     def feeds(self, rgb: np.ndarray) -> dict[str, np.ndarray]:
@@ -87,18 +100,52 @@ class Model:
         others = {tensor.name: other_input(kind, tensor, rgb) for tensor, kind in self._others}
         return {self._input_name: self._feeder(rgb), **others}
 
-    def map(self, job: Callable[[Infer, Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Call `job(infer, item)` for each item, where `infer(rgb)` gives the head's outputs."""
-        return self.network.map(
-            lambda runtime, item: job(lambda rgb: self._infer(runtime, rgb), item), items
-        )
+    def map(
+        self,
+        items: Sequence[Item],
+        picture_of: Callable[[Item], np.ndarray],
+        read: Callable[[Item, list[np.ndarray]], Result],
+    ) -> list[Result]:
+        """Show the network each item's RGB picture, and `read` the head's outputs for it."""
 
-    def _infer(self, runtime: Runtime, rgb: np.ndarray) -> list[np.ndarray]:
-        feeds = self.feeds(rgb)
+        def on_batch(runtime: Runtime, batch: Sequence[Item]) -> list[Result]:
+            outputs = self._infer(runtime, [picture_of(item) for item in batch])
+            return [read(item, own) for item, own in zip(batch, outputs, strict=True)]
+
+        return [
+            result for batch in self.network.map(on_batch, self.batches(items)) for result in batch
+        ]
+
+    def batches(self, items: Sequence[Item]) -> list[Sequence[Item]]:
+        return [items[start : start + self._batch] for start in range(0, len(items), self._batch)]
+
+    def batch_feeds(self, pictures: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        """Always a full batch, because TensorRT builds an engine for each shape."""
+        feeds = [self.feeds(rgb) for rgb in pictures]
+        if self._batch == 1:
+            return feeds[0]
+        feeds += feeds[-1:] * (self._batch - len(feeds))
+        return {name: np.concatenate([one[name] for one in feeds]) for name in feeds[0]}
+
+    def _infer(self, runtime: Runtime, pictures: list[np.ndarray]) -> list[list[np.ndarray]]:
+        joined = self.batch_feeds(pictures)
         try:
-            outputs = runtime.run(feeds)
+            outputs = runtime.run(joined)
         except Exception as error:  # the runtimes' errors share no base class
             raise InputError(
                 f"{self.network.name} does not run on the input that its card describes: {error}"
             ) from error
-        return [outputs[index] for index in self._head_indices]
+        heads = [outputs[index] for index in self._head_indices]
+        if self._batch == 1:
+            return [heads]
+        return [[head[row : row + 1] for head in heads] for row in range(len(pictures))]
+
+
+def _batch_size(network: Network, image: Tensor) -> int:
+    """A batch that the file fixes is filled. An open one is used only where it pays."""
+    if len(image.shape) != 4:
+        return 1
+    if image.shape[0]:
+        return image.shape[0]
+    by_picture = all(len(t.shape) > 2 and t.shape[0] is None for t in network.whole.outputs)
+    return _BATCH if by_picture and network.accelerator != CPU else 1

@@ -9,7 +9,7 @@ from ripeline.edge import boxes
 from ripeline.edge.errors import InputError
 from ripeline.edge.models.card import InputSpec
 from ripeline.edge.models.decoders import CLASS_DECODERS
-from ripeline.edge.models.model import Infer, Model
+from ripeline.edge.models.model import Model
 from ripeline.edge.models.pixels import fitted
 
 
@@ -44,11 +44,11 @@ class Classifier:
 
     def classify_crops(self, crops: Sequence[np.ndarray]) -> np.ndarray:
         """The same, for pictures that `crop_for` made."""
-        rows = self.model.map(self._probabilities, crops)
+        rows = self.model.map(crops, np.asarray, self._probabilities)
         return np.array(rows, np.float32).reshape(len(crops), len(self.card.classes))
 
-    def _probabilities(self, infer: Infer, crop: np.ndarray) -> np.ndarray:
-        probabilities = self._decode(infer(crop), self.card)
+    def _probabilities(self, crop: np.ndarray, outputs: list[np.ndarray]) -> np.ndarray:
+        probabilities = self._decode(outputs, self.card)
         name = self.model.network.name
         if len(probabilities) != len(self.card.classes):
             raise InputError(

@@ -1,5 +1,7 @@
 """Finding fruit in a frame of any size."""
 
+from functools import partial
+
 import numpy as np
 
 from ripeline.edge import boxes
@@ -7,7 +9,7 @@ from ripeline.edge.detections import Detections
 from ripeline.edge.errors import InputError
 from ripeline.edge.models.card import Scale
 from ripeline.edge.models.decoders import BOX_DECODERS
-from ripeline.edge.models.model import Infer, Model
+from ripeline.edge.models.model import Model
 from ripeline.edge.models.pixels import resized, window
 from ripeline.edge.perception.merging import merge_tiles, suppress_duplicates
 from ripeline.edge.perception.scale_search import ScaleSearch
@@ -55,14 +57,14 @@ class Detector:
     def detect_at(self, rgb: np.ndarray, scale: Scale, min_score: float) -> Detections:
         scaled, tiling = self._laid_out(rgb, scale)
 
-        def on_tile(infer: Infer, tile: tuple[int, int, int, int]) -> Detections:
-            outputs = infer(window(scaled, tile, self.card.input.pad_value))
+        def read(tile: tuple[int, int, int, int], outputs: list[np.ndarray]) -> Detections:
             found = self._decoded(outputs, tiling.tile_px, min_score)
             inside = boxes.clip(np.array(tile, np.float32), *tiling.scaled_px)
             found = found.with_boxes(boxes.intersection(found.xyxy_px + tile[:2] * 2, inside))
             return suppress_duplicates(found[boxes.sides(found.xyxy_px).min(axis=1) >= 1])
 
-        found = merge_tiles(self.model.map(on_tile, tiling.tiles), tiling)
+        cut = partial(window, scaled, pad_value=self.card.input.pad_value)
+        found = merge_tiles(self.model.map(tiling.tiles, cut, read), tiling)
         height, width = rgb.shape[:2]
         frame_per_scaled = np.tile(np.divide((width, height), tiling.scaled_px), 2)
         return found.with_boxes(boxes.clip(found.xyxy_px * frame_per_scaled, width, height))

@@ -8,6 +8,7 @@ import numpy as np
 from ripeline.edge.detections import Detections
 from ripeline.edge.models.loading import load_model
 from ripeline.edge.models.model import Model
+from ripeline.edge.models.runtimes import CPU
 from ripeline.edge.perception.classifier import Classifier
 from ripeline.edge.perception.detector import Detector
 from ripeline.edge.perception.scaling import FruitPx
@@ -48,9 +49,12 @@ class Perceiver:
         *,
         min_score: float | None = None,
         fruit_px: FruitPx | None = None,
+        accelerator: str = CPU,
+        threads_per_tile: int = 1,
     ) -> "Perceiver":
+        """The last two are for the detector. Crops are small, and are classified on the CPU."""
         return cls(
-            Detector(load_model(detector, "detect"), fruit_px),
+            Detector(load_model(detector, "detect", None, accelerator, threads_per_tile), fruit_px),
             Classifier(load_model(classifier, "classify")) if classifier else None,
             min_score,
         )

@@ -50,6 +50,8 @@ class ModelsTable(Table):
     detector: str | None = None
     classifier: str | None = None
     min_score: Fraction | None = None
+    accelerator: str = "cpu"
+    threads_per_tile: Annotated[int, Field(ge=1)] = 1
 
 
 class PolicyTable(Table):

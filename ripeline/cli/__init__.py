@@ -9,7 +9,19 @@ import sys
 
 import typer
 
-from ripeline.cli import arm, calibrate, convert, demo, doctor, perceive, replay, run, survey, train
+from ripeline.cli import (
+    arm,
+    bench,
+    calibrate,
+    convert,
+    demo,
+    doctor,
+    perceive,
+    replay,
+    run,
+    survey,
+    train,
+)
 
 app = typer.Typer(
     help="Fruit models on harvest robots and UAV images.",
@@ -27,6 +39,7 @@ app.command()(run.run)
 app.command()(replay.replay)
 app.command()(survey.survey)
 app.command()(doctor.doctor)
+app.command()(bench.bench)
 app.add_typer(train.app, name="train")
 app.add_typer(calibrate.app, name="calibrate")
 app.add_typer(arm.app, name="arm")

@@ -25,3 +25,7 @@ FruitPxOption = Annotated[
 PickOption = Annotated[
     list[str] | None, typer.Option(metavar="CLASS", help="A class to pick; may be repeated.")
 ]
+AcceleratorOption = Annotated[
+    str | None,
+    typer.Option(help="For the detector: cpu, cuda, tensorrt, edgetpu or a delegate's .so file."),
+]

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from ripeline.cli.options import (
+    AcceleratorOption,
     ClassifierOption,
     DetectorOption,
     FruitPxOption,
@@ -38,6 +39,7 @@ def detect(
     classifier: ClassifierOption = None,
     min_score: MinScoreOption = None,
     fruit_px: FruitPxOption = None,
+    accelerator: AcceleratorOption = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE.json", help="Write a COCO file.")
     ] = None,
@@ -64,7 +66,11 @@ def detect(
             out, [*frames.files.values(), *map(Path, filter(None, (detector, classifier)))]
         )
     perceiver = Perceiver.load(
-        detector, classifier, min_score=min_score, fruit_px=parse_fruit_px(fruit_px)
+        detector,
+        classifier,
+        min_score=min_score,
+        fruit_px=parse_fruit_px(fruit_px),
+        accelerator=accelerator or "cpu",
     )
     coco = detect_source(frames, perceiver, draw)
     if out:
@@ -85,6 +91,7 @@ def evaluate(
         float, typer.Option(min=0, max=1, help="Score boxes down to this.")
     ] = 0.05,
     fruit_px: FruitPxOption = None,
+    accelerator: AcceleratorOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Score a detector, a classifier or both on labelled photos."""
@@ -98,10 +105,11 @@ def evaluate(
 
     if not (detector or classifier):
         raise InputError("Give a model to score, as --detector or --classifier.")
+    model = load_model(detector, "detect", accelerator=accelerator or "cpu") if detector else None
     result = evaluation.evaluate(
         load_dataset(data),
         split,
-        Detector(load_model(detector, "detect"), parse_fruit_px(fruit_px)) if detector else None,
+        Detector(model, parse_fruit_px(fruit_px)) if model else None,
         Classifier(load_model(classifier, "classify")) if classifier else None,
         min_score,
     )

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ripeline.cli.options import (
+    AcceleratorOption,
     ClassifierOption,
     DetectorOption,
     FruitPxOption,
@@ -40,6 +41,7 @@ def run(
     ] = False,
     min_score: MinScoreOption = None,
     fruit_px: FruitPxOption = None,
+    accelerator: AcceleratorOption = None,
     allow_motion: Annotated[
         bool, typer.Option("--allow-motion", help="Let a real arm move for a recorded source.")
     ] = False,
@@ -71,6 +73,7 @@ def run(
         "models.detector": detector,
         "models.classifier": classifier,
         "models.min_score": min_score,
+        "models.accelerator": accelerator,
         "policy.pick": pick or None,
         "arm.port": arm,
         "record.file": record,

@@ -88,7 +88,7 @@ def network(block, opset=17):
 
 
 def outputs(model, pictures=PICTURES):
-    return np.array(model.map(lambda infer, rgb: infer(rgb)[0], list(pictures)))
+    return np.array(model.map(list(pictures), np.asarray, lambda _, outputs: outputs[0]))
 
 
 def error(found, wanted):

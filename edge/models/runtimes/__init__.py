@@ -7,9 +7,10 @@ from typing import Protocol
 
 import numpy as np
 
-# Each module has a class `Session(content, threads)`. They are slow to import, so only the
-# one that a file needs is loaded.
+# Each module has a class `Session(content, threads, accelerator)`. They are slow to import, so
+# only the one that a file needs is loaded.
 MODULES = {".onnx": "onnx", ".tflite": "litert", ".keras": "keras"}
+CPU = "cpu"
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,6 @@ class Runtime(Protocol):
         """Takes inputs in their stored types, and gives every output as real numbers."""
 
 
-def open_runtime(suffix: str, content: bytes, threads: int) -> Runtime:
+def open_runtime(suffix: str, content: bytes, threads: int, accelerator: str = CPU) -> Runtime:
     module = importlib.import_module(f"{__name__}.{MODULES[suffix.lower()]}")
-    return module.Session(content, threads)
+    return module.Session(content, threads, accelerator)

@@ -6,15 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from ripeline.edge.errors import require_extra
+from ripeline.edge.errors import InputError, require_extra
 from ripeline.edge.models.card_store import zipped_texts
-from ripeline.edge.models.runtimes import Tensor
+from ripeline.edge.models.runtimes import CPU, Tensor
 
 
 class Session:
     copies_run_in_parallel = False  # TensorFlow spreads one copy over all cores
 
-    def __init__(self, content: bytes, threads: int) -> None:
+    def __init__(self, content: bytes, threads: int, accelerator: str) -> None:
+        if accelerator != CPU:
+            raise InputError(f"To run a Keras file on {accelerator}, `ripeline convert` it first.")
         require_extra("train", "keras", "tensorflow")
         import keras
 

@@ -1,25 +1,30 @@
 """TFLite files, on LiteRT or on the tflite-runtime that older boards have."""
 
+import ctypes
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from ripeline.edge.errors import InputError
 from ripeline.edge.models.card_store import zipped_texts
-from ripeline.edge.models.runtimes import Tensor
+from ripeline.edge.models.runtimes import CPU, Tensor
 
 try:
-    from ai_edge_litert.interpreter import Interpreter
+    from ai_edge_litert.interpreter import Interpreter, load_delegate
 except ImportError:
-    from tflite_runtime.interpreter import Interpreter
+    from tflite_runtime.interpreter import Interpreter, load_delegate
+
+_EDGE_TPU_LIBRARY = "libedgetpu.so.1"
 
 
 class Session:
     copies_run_in_parallel = True
 
-    def __init__(self, content: bytes, threads: int) -> None:
+    def __init__(self, content: bytes, threads: int, accelerator: str) -> None:
         self._content, self._threads = content, threads
-        self._interpreter = Interpreter(model_content=content, num_threads=threads)
+        self._delegates = _delegates(accelerator, content)
+        self._interpreter = self._new_interpreter()
         inputs = self._interpreter.get_input_details()
         outputs = self._interpreter.get_output_details()
         self.inputs = [_tensor(detail) for detail in inputs]
@@ -41,14 +46,46 @@ class Session:
             for index, tensor in zip(self._output_indices, self.outputs, strict=True)
         ]
 
+    def _new_interpreter(self) -> Any:
+        return Interpreter(
+            model_content=self._content,
+            num_threads=self._threads,
+            experimental_delegates=self._delegates,
+        )
+
     def _allocate(self, shapes: dict[str, tuple[int, ...]]) -> None:
         # XNNPACK fixes its shapes at the first allocation, so a new size needs a new interpreter.
         if self._allocated_for:
-            self._interpreter = Interpreter(model_content=self._content, num_threads=self._threads)
+            self._interpreter = self._new_interpreter()
         for name, shape in shapes.items():
             self._interpreter.resize_tensor_input(self._input_index[name], shape)
         self._interpreter.allocate_tensors()
         self._allocated_for = shapes
+
+
+def _delegates(accelerator: str, content: bytes) -> list[Any]:
+    """`accelerator` is cpu, edgetpu, or a delegate's library."""
+    if accelerator == CPU:
+        return []
+    if accelerator == "edgetpu" and b"edgetpu-custom-op" not in content:
+        raise InputError(
+            "This model is not compiled for the Edge TPU, so it would run on the CPU. Convert it "
+            "with --target edgetpu, then run edgetpu_compiler on it."
+        )
+    library = _EDGE_TPU_LIBRARY if accelerator == "edgetpu" else accelerator
+    if ".so" not in library:
+        raise InputError(
+            f"A TFLite model cannot run on {accelerator!r}. It runs on cpu, on edgetpu, or on the "
+            "delegate whose .so file you name."
+        )
+    try:
+        ctypes.CDLL(library)  # LiteRT's own failure to load one ends in a traceback
+        return [load_delegate(library)]
+    except (OSError, ValueError, AttributeError) as error:
+        raise InputError(
+            f"{accelerator} was asked for, but does not work: {error}. Install its library, and "
+            "plug the device in."
+        ) from error
 
 
 def _tensor(detail: dict[str, Any]) -> Tensor:

@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime
 
 from ripeline.edge.models.runtimes import Tensor
+from ripeline.edge.models.runtimes.onnx_providers import providers_for, require_provider
 
 _DTYPES = {"float": "float32", "double": "float64"}
 
@@ -17,7 +18,7 @@ _DTYPES = {"float": "float32", "double": "float64"}
 class Session:
     copies_run_in_parallel = True
 
-    def __init__(self, content: bytes, threads: int) -> None:
+    def __init__(self, content: bytes, threads: int, accelerator: str) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 4  # failures arrive as exceptions
@@ -25,7 +26,10 @@ class Session:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         if _int8_sums_may_overflow():
             options.add_session_config_entry("session.x64quantprecision", "1")
-        self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        providers = providers_for(accelerator, content)
+        self._session = onnxruntime.InferenceSession(content, options, providers)
+        require_provider(accelerator, self._session.get_providers())
+        self._session.disable_fallback()
         self.inputs = [_tensor(node) for node in self._session.get_inputs()]
         self.outputs = [_tensor(node) for node in self._session.get_outputs()]
         self.metadata = dict(self._session.get_modelmeta().custom_metadata_map)

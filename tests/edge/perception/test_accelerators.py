@@ -1,0 +1,66 @@
+"""No GPU or Edge TPU is at hand, so these show the refusals, and batching on the CPU."""
+
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from ripeline.edge.errors import InputError
+from ripeline.edge.models.loading import load_model
+from ripeline.edge.models.runtimes.onnx_providers import PROVIDERS, providers_for
+from ripeline.edge.perception.classifier import Classifier
+from ripeline.edge.perception.perceiver import Perceiver
+from tests.made_up import boxes_of, foliage, scattered_fruit, with_fruit
+
+needs_no_gpu = pytest.mark.skipif(onnxruntime.get_device() != "CPU", reason="there is a GPU")
+
+
+@needs_no_gpu
+@pytest.mark.parametrize("accelerator", ["cuda", "tensorrt", "edgetpu", "libmissing.so", "gpu"])
+def test_a_missing_accelerator_is_an_error(blob_detector, accelerator):
+    for model in (blob_detector, "starter:apple"):
+        with pytest.raises(InputError, match=f"(?i){accelerator}|Edge TPU"):
+            Perceiver.load(model, accelerator=accelerator)
+
+
+@needs_no_gpu
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_gpu_that_is_listed_but_does_not_start_is_an_error(blob_detector, monkeypatch):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: list(PROVIDERS["cuda"]))
+    with pytest.raises(InputError, match="only CPUExecutionProvider working"):
+        Perceiver.load(blob_detector, accelerator="cuda")
+
+
+def test_each_model_has_an_engine_cache_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: list(PROVIDERS["tensorrt"]))
+    folders = [
+        providers_for("tensorrt", model)[0][1]["trt_engine_cache_path"]
+        for model in (b"a", b"b", b"a")
+    ]
+    assert folders[0] == folders[2] != folders[1]
+
+
+def test_a_batch_gives_each_picture_its_own_result(colour_classifier, tmp_path):
+    model = onnx.load(colour_classifier)
+    for tensor in (*model.graph.input, *model.graph.output):
+        tensor.type.tensor_type.shape.dim[0].dim_value = 4
+    onnx.save(model, tmp_path / "batched.onnx")
+    fruit = scattered_fruit(300, 200, 7)
+    rgb = with_fruit(foliage(300, 200), fruit)
+    alone, batched = (
+        Classifier(load_model(path)).classify(rgb, boxes_of(fruit))
+        for path in (colour_classifier, tmp_path / "batched.onnx")
+    )
+    np.testing.assert_allclose(batched, alone, atol=1e-6)
+
+
+def test_bench_times_each_stage_of_the_quickest_way(ripeline, blob_detector, orchard_video):
+    options = ("--detector", blob_detector, "--source", orchard_video, "--rounds", 1, "--json")
+    result = json.loads(ripeline("bench", *options).stdout)
+    times_ms = [way["detect_ms"] for way in result["ways"]]
+    assert times_ms == sorted(times_ms)
+    assert (result["frame_px"], result["tiles"]) == ([320, 200], 8)
+    assert result["fps"] == pytest.approx(1000 / sum(result["stages_ms"].values()))
