@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ripeline.edge import boxes
-from ripeline.edge.errors import InputError
-from ripeline.edge.files import written_whole
+from ripeline.edge.files import new_folder
 from ripeline.edge.outputs.drawing import jpeg_bytes
 from ripeline.edge.perception.classifier import cut_out
 from ripeline.edge.recording.reader import Recording
@@ -22,13 +21,10 @@ _NOTE = "These crops are model-labelled, and the model was unsure. Sort them bef
 
 def export_doubtful(recording: Recording, folder: Path) -> int:
     """Returns how many crops were written."""
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise InputError(f"{folder} is not an empty folder. Export into a new one.")
     setup = recording.setup
     margin = [*setup.models.values()][-1].card.input.crop_margin
     exported: Counter[int] = Counter()
-    with written_whole(folder) as draft:
-        draft.mkdir()
+    with new_folder(folder) as draft:
         (draft / "README.md").write_text(_NOTE)
         for frame, seen in enumerate(recording.frames()):
             sightings = seen.observation.sightings

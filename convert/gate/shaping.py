@@ -83,7 +83,7 @@ def _of_any_size(
         workshop = Workshop(freed_of_size(graph), card, target, suffix)
         fp32 = workshop.build("fp32 of any size", Plan(workshop.graph))
         wanted = probe(workshop.graph, graph.outputs)(feeds_for(graph, spec, noise))
-        (found,) = fp32.model().map(lambda infer, rgb: infer(rgb), [noise])
+        (found,) = fp32.model().map([noise], np.asarray, lambda _, outputs: outputs)
     except Exception as error:  # whichever runtime finds a size that is still held
         log.debug("The graph holds its size: %s", error)
         return None

@@ -39,7 +39,7 @@ def read_photo(path: Path) -> np.ndarray:
         for top in range(0, image.height, rows):
             strip = image.crop((0, top, image.width, min(top + rows, image.height)))
             strip = strip.convert("RGBA") if strip.mode == "P" else strip
-            rgb[top : top + rows] = strip if strip.mode == "RGB" else strip.convert("RGB")
+            rgb[top : top + rows] = np.asarray(strip if strip.mode == "RGB" else strip.convert("RGB"))
         return rgb
 
 

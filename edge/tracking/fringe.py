@@ -40,7 +40,7 @@ class Fringe:
     def holds(self, xyxy_px: np.ndarray, frame_px: tuple[int, int]) -> np.ndarray:
         shares = boxes.centres(xyxy_px) / frame_px
         to_sides = np.concatenate([shares, 1 - shares], axis=1)
-        return (to_sides[:, sorted(self._sides)] < _FRINGE_SHARE).any(axis=1)
+        return to_sides[:, sorted(self._sides)].min(axis=1, initial=1) < _FRINGE_SHARE
 
     def _note_heading(self, last: View, view: View, frame_px: tuple[int, int]) -> None:
         if (motion := view.frame_from(last)) is None:

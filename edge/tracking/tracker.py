@@ -84,7 +84,7 @@ class Tracker:
         whole_px = completed(found.xyxy_px[matched], expected_px[rows[matched]], frame_px)
         self._anchor([known[row] for row in rows[matched]], whole_px, view)
         newcomers = self._welcome(found.xyxy_px[is_new], view, frame_px)
-        for index, newcomer in zip(np.flatnonzero(is_new), newcomers, strict=True):
+        for index, newcomer in zip(np.flatnonzero(is_new).tolist(), newcomers, strict=True):
             fruit[index] = newcomer
         clear = seen_clearly(found, frame_px)
         if self._last_view:

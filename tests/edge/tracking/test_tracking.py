@@ -1,4 +1,4 @@
-"""Real pictures go through the place finder; the boxes are the truth, so only tracking is tested."""
+"""Pictures go through the place finder; the boxes are the truth, so only tracking is tested."""
 
 import cv2
 import numpy as np
