@@ -75,7 +75,7 @@ def check(folder: Path) -> bool:
         try:
             models[suffix] = workshop.build("fp32", Plan(graph)).model()
             # Random weights make int8 results meaningless, but the file must run.
-            workshop.build("int8", int8).model().map(lambda infer, picture: infer(picture), [rgb])
+            workshop.build("int8", int8).model().map([rgb], np.asarray, lambda _, outputs: outputs)
         except Unsupported as error:
             models[suffix] = str(error)
     print(f"{folder.name}: {card.head.decoder}, written as {own_card.head.decoder}")

@@ -64,7 +64,11 @@ class Observer:
         self._frames += 1
         self._frame, self._features = frame, None
         sightings = self._perceiver.see(frame.rgb)
-        view = self._places.locate(self.features) if self._places else View.unrelated(self._frames)
+        view = (
+            self._places.locate(self.features, frame.time_s)
+            if self._places
+            else View.unrelated(self._frames)
+        )
         tried_px = np.zeros((0, 4))
         if self._recall and len(sightings.found):
             tried_px = self._recall.tried_px(self.features, view.place, not self._places)

@@ -29,7 +29,7 @@ def list_photos(folder: Path) -> list[Path]:
 
 def read_photo(path: Path) -> np.ndarray:
     """(height, width, 3) uint8 RGB, turned as its EXIF tag says."""
-    with _opened(path) as image:
+    with opened_photo(path) as image:
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -39,13 +39,15 @@ def read_photo(path: Path) -> np.ndarray:
         for top in range(0, image.height, rows):
             strip = image.crop((0, top, image.width, min(top + rows, image.height)))
             strip = strip.convert("RGBA") if strip.mode == "P" else strip
-            rgb[top : top + rows] = np.asarray(strip if strip.mode == "RGB" else strip.convert("RGB"))
+            rgb[top : top + rows] = np.asarray(
+                strip if strip.mode == "RGB" else strip.convert("RGB")
+            )
         return rgb
 
 
 def photo_layout(path: Path) -> tuple[tuple[int, int], int]:
     """The upright (width, height) and the EXIF orientation, read from the header."""
-    with _opened(path) as image:
+    with opened_photo(path) as image:
         # The base method, because a PNG's own decodes the whole picture to look for tags.
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
         width, height = image.size
@@ -54,7 +56,7 @@ def photo_layout(path: Path) -> tuple[tuple[int, int], int]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def opened_photo(path: Path) -> Iterator[Image.Image]:
     Image.init()
     too_large = f"{path} is over the limit of {MAX_PIXELS // 10**6} megapixels. Cut it up."
     try:

@@ -8,7 +8,7 @@ import numpy as np
 # Small, because motion blur spoils the finest detail first.
 _WORKING_PIXELS = 320 * 180
 _FEATURE_COUNT = 800
-_MIN_INLIERS = 10  # unrelated frames agree on up to five by chance
+_MIN_INLIERS = 10
 # Generous, because fruit at different depths do not move quite alike.
 _INLIER_SHARE_OF_FRAME = 0.022
 _MAX_ZOOM = 2.5

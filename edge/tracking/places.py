@@ -14,8 +14,10 @@ from ripeline.edge.tracking.view import View
 
 MAX_PLACES = 2000
 _STRONG_INLIERS = 60
-# More than following the camera needs, as many old places give many chances of a false match.
-_REVISIT_INLIERS = 16
+# Unrelated frames full of look-alike fruit agree on up to 15 features. So a weaker match than this
+# is believed only of a frame that follows the last one too soon to be unrelated.
+_SURE_INLIERS = 24
+_UNBROKEN_S = 1.5
 # As shares of the frame:
 _NEW_PLACE_SHIFT = 0.3
 _SEARCH_SHIFT = 0.1
@@ -42,19 +44,23 @@ class PlaceFinder:
         self._current: _Place | None = None
         self._previous: Features | None = None  # the last usable frame, unless it is a place
         self._frame = 0
+        self._usable_at_s = 0.0
         self._next_number = 0
         self._unsearched = np.eye(3)  # the motion since older places were last searched
         self._search_turn = 0
 
-    def locate(self, features: Features) -> View:
+    def locate(self, features: Features, time_s: float) -> View:
         self._frame += 1
+        unbroken = time_s - self._usable_at_s < _UNBROKEN_S
+        if features.usable:
+            self._usable_at_s = time_s
         if self._current is None:
             self._current = self._add(features, stretch=self._frame)
             return self._view(features, located=features.usable)
         if not features.usable:
             return self._view(features, located=False)
         before = self._current
-        match = self._follow(features)
+        match = self._follow(features, 0 if unbroken else _SURE_INLIERS)
         moved = _shift_share(self._unsearched, features) > _SEARCH_SHIFT / (
             3 if self._adrift else 1
         )
@@ -66,16 +72,17 @@ class PlaceFinder:
             self._current, self._previous = self._add(features, stretch), None
         return self._view(features, located=match is not None, guess=None if match else before)
 
-    def _follow(self, features: Features) -> Match | None:
+    def _follow(self, features: Features, min_inliers: int) -> Match | None:
         assert self._current
         match = match_features(self._current.features, features)
         if self._previous and (match is None or match.inliers < _STRONG_INLIERS / 2):
             step = match_features(self._previous, features)
             if step and (match is None or step.inliers > match.inliers):
                 self._current, match = self._add(self._previous, self._current.stretch), step
-        if match:
-            motion = self._correct(self._current, match, self._in_stretch(self._current.stretch))
-            self._unsearched = motion @ self._unsearched
+        if match is None or match.inliers < min_inliers:
+            return None
+        motion = self._correct(self._current, match, self._in_stretch(self._current.stretch))
+        self._unsearched = motion @ self._unsearched
         return match
 
     def _revisit(self, features: Features, followed: Match | None) -> Match | None:
@@ -86,7 +93,7 @@ class PlaceFinder:
         best = followed
         for place in self._worth_searching(features, followed is None or (leapt and self._adrift)):
             match = match_features(place.features, features)
-            if match is None or match.inliers < _REVISIT_INLIERS:
+            if match is None or match.inliers < _SURE_INLIERS:
                 continue
             stretch = self._current.stretch
             if best is not None and place.stretch == stretch:

@@ -8,7 +8,7 @@ from typing import Any
 
 from PIL import ExifTags, Image
 
-from ripeline.edge.sources.photos import _opened
+from ripeline.edge.sources.photos import opened_photo
 
 _GDAL_METADATA = 42112
 _GEOTIFF_KEYS = 34735
@@ -25,7 +25,7 @@ class Tags:
     """EXIF tags go by their plain names, and XMP tags by `prefix:Name`."""
 
     def __init__(self, path: Path) -> None:
-        with _opened(path) as image:
+        with opened_photo(path) as image:
             exif = Image.Image.getexif(image)  # a PNG's own method decodes the whole picture
             xmp = image.info.get("xmp", b"")
             self.is_map = _GEOTIFF_KEYS in exif

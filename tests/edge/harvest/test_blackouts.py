@@ -30,7 +30,7 @@ def test_no_fruit_is_picked_twice_wherever_the_camera_comes_back(seed):
         seen_px = seen_px[boxes.sides(seen_px).min(axis=1) > 8]
         found = Detections(seen_px, np.full(len(seen_px), 0.9), np.zeros(len(seen_px)))
         sightings = Sightings(found, np.tile([0.95, 0.05], (len(found), 1)))
-        view = places.locate(find_features(row[:, left : left + FRAME_PX[0]]))
+        view = places.locate(find_features(row[:, left : left + FRAME_PX[0]]), step / 5)
         positions = np.pad(boxes.centres(seen_px), ((0, 0), (0, 1)))
         picker.observe(Observation(step / 5, FRAME_PX, sightings, view, positions))
         while pick := picker.next_pick(step / 5):

@@ -7,7 +7,7 @@ import pytest
 from ripeline.edge import boxes
 from ripeline.edge.detections import Detections
 from ripeline.edge.tracking import places
-from ripeline.edge.tracking.features import find_features
+from ripeline.edge.tracking.features import find_features, match_features
 from ripeline.edge.tracking.tracker import Tracker
 from ripeline.edge.tracking.view import moved_boxes
 from tests.made_up import boxes_of, foliage, scattered_fruit, with_fruit
@@ -44,7 +44,7 @@ class Camera:
         self.time_s += 0.2
         count = len(xyxy_px)
         found = Detections(np.reshape(xyxy_px, (-1, 4)), np.full(count, 0.8), np.zeros(count))
-        view = self.places.locate(find_features(rgb))
+        view = self.places.locate(find_features(rgb), self.time_s)
         return self.tracker.update(found, view, FRAME_PX, self.time_s).fruit
 
     def assert_one_identity_each(self):
@@ -124,7 +124,19 @@ def test_a_flickering_box_is_not_a_fruit():
 def test_a_still_camera_adds_no_places_and_a_moving_one_forgets_the_oldest(monkeypatch):
     monkeypatch.setattr(places, "MAX_PLACES", 3)
     finder, scene = places.PlaceFinder(), foliage(1500, 270)
-    still = [finder.locate(find_features(scene[:, x % 3 :][:, :480])) for x in range(20)]
+    still = [finder.locate(find_features(scene[:, x % 3 :][:, :480]), 0) for x in range(20)]
     assert {view.place for view in still} == {0}
-    moving = [finder.locate(find_features(scene[:, x : x + 480])) for x in range(0, 1000, 200)]
+    moving = [finder.locate(find_features(scene[:, x : x + 480]), 0) for x in range(0, 1000, 200)]
     assert [place for view in moving for place in view.forgotten] == [0, 1]
+
+
+def test_after_a_gap_look_alike_fruit_do_not_pass_for_a_known_place():
+    row = with_fruit(foliage(4000, 128), scattered_fruit(4000, 128, 150))
+    views = [find_features(row[:, x : x + 320]) for x in range(0, 3680, 125)]
+    pairs = [(old, new) for index, new in enumerate(views) for old in views[: max(index - 2, 0)]]
+    lookalikes = [pair for pair in pairs if match_features(*pair)]
+    assert lookalikes
+    for old, new in lookalikes:
+        finder = places.PlaceFinder()
+        finder.locate(old, 0)
+        assert not finder.locate(new, 3).located
