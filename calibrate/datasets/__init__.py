@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from ripeline.calibrate.datasets.coco import looks_like_coco, read_coco
+from ripeline.calibrate.datasets.coco import is_detect_output, looks_like_coco, read_coco
 from ripeline.calibrate.datasets.dataset import Dataset, Sample
 from ripeline.calibrate.datasets.folders import read_folders
 from ripeline.calibrate.datasets.voc import looks_like_voc, read_voc
@@ -57,7 +57,9 @@ def _read_folder(root: Path) -> Dataset:
         # One split of a dataset may be given alone; its classes are then named above it.
         above = list(root.resolve().parent.glob("data.yaml"))
         return read_yolo(root, next(iter(yamls + lists + above), None))
-    if coco := [path for path in ending(".json") if looks_like_coco(path)]:
+    if coco := [
+        path for path in ending(".json") if looks_like_coco(path) and not is_detect_output(path)
+    ]:
         return read_coco(root, coco)
     if any(looks_like_voc(path) for path in ending(".xml")):
         return read_voc(root, ending(".xml"))

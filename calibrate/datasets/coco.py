@@ -56,6 +56,13 @@ def looks_like_coco(path: Path) -> bool:
         )
 
 
+def is_detect_output(path: Path) -> bool:
+    """Left among the photos, it would pass for their labels and give its model a perfect score."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 2**16, 0))
+        return re.search(rb'\], "skipped": \[', file.read()) is not None
+
+
 def read_coco(root: Path, paths: Sequence[Path]) -> Dataset:
     photos = FileIndex(list_photos(root))
     classes: list[str] = []

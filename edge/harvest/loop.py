@@ -120,6 +120,11 @@ class Loop:
         cases = self._picker.observe(observation)
         for witness in self._witnesses:
             witness.saw(captured, observation, cases)
+        if self._memory:
+            tried_px = {
+                case.fruit.number: case.xyxy_px for case in cases if case.sent and case.outcome
+            }
+            self._memory.passing(tried_px, self._observer.features, observation.view)
         if self._arm:
             self._dispatch(self._arm, observation)
         if self._simulation:

@@ -81,20 +81,30 @@ class Memory:
     def trying(self, fruit: int, xyxy_px: np.ndarray, features: Features, view: View) -> None:
         """Returns once it is on the disk."""
         if self._draft is None or not _same_view(self._draft.view, view, xyxy_px):
-            number = int(self._files[-1].stem[-9:]) + 1 if self._files else 1
-            self._draft = _Draft(self._folder / f"scene-{number:09d}.npz", features, view)
-            self._files.append(self._draft.path)
-            while len(self._files) > MAX_SCENES:
-                self._files.pop(0).unlink(missing_ok=True)
+            self._draft = self._new_draft(features, view)
         self._draft.tried_px[fruit] = xyxy_px
         self._draft_of[fruit] = self._draft
         self._write(self._draft)
+
+    def passing(self, tried_px: dict[int, np.ndarray], features: Features, view: View) -> None:
+        """Note fruit again as the camera moves over them, to know them from the other side too."""
+        if tried_px and view.located and self._draft and view.place != self._draft.view.place:
+            self._draft = self._new_draft(features, view)
+            self._draft.tried_px.update(tried_px)
+            self._write(self._draft)
 
     def ended(self, fruit: int, started: bool) -> None:
         draft = self._draft_of.pop(fruit, None)
         if draft and not started:
             del draft.tried_px[fruit]
             self._write(draft)
+
+    def _new_draft(self, features: Features, view: View) -> _Draft:
+        number = int(self._files[-1].stem[-9:]) + 1 if self._files else 1
+        self._files.append(self._folder / f"scene-{number:09d}.npz")
+        while len(self._files) > MAX_SCENES:
+            self._files.pop(0).unlink(missing_ok=True)
+        return _Draft(self._files[-1], features, view)
 
     def _write(self, draft: _Draft) -> None:
         content = io.BytesIO()

@@ -71,7 +71,7 @@ class Observer:
         )
         tried_px = np.zeros((0, 4))
         if self._recall and len(sightings.found):
-            tried_px = self._recall.tried_px(self.features, view.place, not self._places)
+            tried_px = self._recall.tried_px(self.features, not self._places)
         xyxy_px = sightings.found.xyxy_px
         in_pixels = Observation(
             frame.time_s,

@@ -20,17 +20,16 @@ class Recall:
     def __init__(self, scenes: Sequence[Scene]) -> None:
         self._scenes = scenes
         self._frames = 0
-        self._place: int | None = None
-        self._in_sight: list[int] = []
+        self._searched_all = False
         self._last_seen = [0, len(scenes) - 1]
         self._turn = 0
 
-    def tried_px(self, features: Features, place: int, unrelated: bool) -> np.ndarray:
+    def tried_px(self, features: Features, unrelated: bool) -> np.ndarray:
         """(N, 4): where in this frame those fruit were."""
         self._frames += 1
         starting = unrelated or self._frames <= _FIRST_FRAMES
         found_px, in_sight = [np.zeros((0, 4))], []
-        for index in self._worth_searching(place, everything=unrelated or self._place is None):
+        for index in self._worth_searching(everything=unrelated or not self._searched_all):
             scene = self._scenes[index]
             match = match_features(scene.features, features)
             if match and match.inliers >= _MIN_INLIERS:
@@ -39,16 +38,14 @@ class Recall:
         if starting and not in_sight:
             found_px += [scene.tried_px for scene in self._unprovable(features)]
         if features.usable:
-            self._place, self._in_sight = place, in_sight
+            self._searched_all = True
             self._last_seen = in_sight or self._last_seen
         return np.concatenate(found_px)
 
-    def _worth_searching(self, place: int, everything: bool) -> list[int]:
+    def _worth_searching(self, everything: bool) -> list[int]:
         count = len(self._scenes)
         if everything:
             return list(range(count))
-        if place == self._place and self._frames > _FIRST_FRAMES:
-            return self._in_sight
         # Scenes are in the order of the row, so the next to show is beside one that just did.
         steps = range(-_NEIGHBOURS, _NEIGHBOURS + 1)
         beside = {index + step for index in self._last_seen for step in steps}

@@ -18,12 +18,17 @@ _FRUIT_JUDGED = 5
 
 def why_unfit(rgb: np.ndarray, xyxy_px: np.ndarray) -> str:
     """Empty for a good frame. Blur is judged on the first few fruit, against their size."""
-    step = max(max(rgb.shape) // 160, 1)
-    if np.percentile(rgb[::step, ::step].max(axis=2), 95) < _MIN_BRIGHTNESS:
-        return "the frame is too dark"
     crops = [cut_out(rgb, box, margin=0.15) for box in xyxy_px[:_FRUIT_JUDGED]]
+    # Either will do: lamps light only the fruit, and some fruit are black by day.
+    if all(_brightness(picture) < _MIN_BRIGHTNESS for picture in (rgb, *crops)):
+        return "the frame is too dark"
     smears = [_smear(crop) for crop in crops if min(crop.shape[:2]) > 3 * _LAG_PX]
     return "the frame is too blurred" if smears and np.median(smears) > _MAX_SMEAR else ""
+
+
+def _brightness(rgb: np.ndarray) -> float:
+    step = max(max(rgb.shape) // 160, 1)
+    return float(np.percentile(rgb[::step, ::step].max(axis=2), 95))
 
 
 def _smear(rgb: np.ndarray) -> float:

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
+from mcap.writer import MCAP0_MAGIC
+
 from ripeline.edge.errors import InputError
 from ripeline.edge.harvest.observation import Observation
 from ripeline.edge.harvest.picker import Case
@@ -46,11 +48,6 @@ class Recorder(Witness):
 
     def __init__(self, path: Path, max_mb: float, live: bool) -> None:
         self._path, self._max_bytes, self._live = path, max_mb * 2**20, live
-        try:
-            _move_aside(path)
-            self._file = McapFile(path)
-        except OSError as error:
-            raise InputError(f"Cannot record to {path}: {error.strerror}.") from error
         self.problem = ""
         self._stopped = False
         self._classes: tuple[str, ...] = ()
@@ -59,9 +56,15 @@ class Recorder(Witness):
         self._picture_slots = threading.Semaphore(_MAX_WAITING_PICTURES)
         self._queue(lambda: self._append(opening_bytes()))
         self._thread = threading.Thread(target=self._work, name="recorder", daemon=True)
-        self._thread.start()
 
     def begin(self, setup: Setup, models: dict[str, Model]) -> None:
+        """Opens the file, so a start that is refused earlier leaves the last recording alone."""
+        try:
+            _move_aside(self._path)
+            self._file = McapFile(self._path)
+        except OSError as error:
+            raise InputError(f"Cannot record to {self._path}: {error.strerror}.") from error
+        self._thread.start()
         self._classes = setup.policy.classes
         self._note(messages.SETUP, setup.model_dump(mode="json"))
         contents = {role: model.network.content for role, model in models.items()}
@@ -95,7 +98,8 @@ class Recorder(Witness):
 
     def close(self) -> None:
         self._jobs.put(None)
-        self._thread.join(_CLOSING_S)
+        if self._thread.is_alive():
+            self._thread.join(_CLOSING_S)
 
     def _now_ns(self) -> int:
         # A board's wall clock jumps when it finds the network; a recording's must not.
@@ -168,6 +172,9 @@ def _move_aside(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if not (path.is_file() and path.stat().st_size):
         return
+    with path.open("rb") as file:
+        if file.read(len(MCAP0_MAGIC)) != MCAP0_MAGIC:
+            raise InputError(f"{path} exists, and is not a recording. Choose another name.")
     number = 1
     while (older := path.with_name(f"{path.stem}.{number}{path.suffix}")).exists():
         number += 1

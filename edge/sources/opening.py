@@ -30,8 +30,8 @@ def is_camera(name: str) -> bool:
 
 def without_password(text: str) -> str:
     """For logs and recordings. Some cameras take the password in the query."""
-    text = re.sub(r"(?i)(rtsps?://)[^\s?]*@", r"\1***@", text)
-    return re.sub(r"(?i)([?&/_](?:password|passwd|pass|pwd|token|key)=)[^&\s\"']*", r"\1***", text)
+    text = re.sub(r"(?i)([?&/_](?:password|passwd|pass|pwd|token|key)=)[^&]*", r"\1***", text)
+    return re.sub(r"(\w\w:/+).*@", r"\1***@", text)
 
 
 def open_source(

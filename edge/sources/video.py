@@ -35,7 +35,7 @@ class VideoSource:
         with self._opened() as container:
             stream = container.streams.video[0]
             period_s = 1 / float(stream.average_rate or _USUAL_RATE_HZ)
-            index, end_s = 0, 0.0
+            index, packets, end_s = 0, 0, 0.0
             for packet in container.demux():
                 if packet.pts is not None and packet.time_base:
                     end_s = max(
@@ -43,6 +43,7 @@ class VideoSource:
                     )
                 if packet.stream is not stream:
                     continue
+                packets += bool(packet.size)  # a trimmed file holds frames that it never shows
                 for picture in stream.decode(packet):
                     rgb = np.rot90(picture.to_ndarray(format="rgb24"), round(picture.rotation / 90))
                     time_s = index * period_s if picture.time is None else picture.time
@@ -52,7 +53,7 @@ class VideoSource:
             promised_s = max((container.duration or 0) / av.time_base, stream.frames * period_s)
             # Some containers just stop, with no error, where a copy was interrupted.
             if index == 0 or (
-                index != stream.frames and end_s < promised_s - max(3 * period_s, 0.5)
+                packets != stream.frames and end_s < promised_s - max(3 * period_s, 0.5)
             ):
                 raise InputError(
                     f"{self._path} is cut off: it ends after {index} frames, at {end_s:.1f} s of "

@@ -65,7 +65,7 @@ class PlaceFinder:
             3 if self._adrift else 1
         )
         if not _holds(match, features) or moved:
-            match = self._revisit(features, match)
+            match = self._revisit(features, match, unbroken)
         self._previous = features
         if not _holds(match, features):
             stretch = self._current.stretch if match else self._frame
@@ -85,7 +85,7 @@ class PlaceFinder:
         self._unsearched = motion @ self._unsearched
         return match
 
-    def _revisit(self, features: Features, followed: Match | None) -> Match | None:
+    def _revisit(self, features: Features, followed: Match | None, unbroken: bool) -> Match | None:
         """Look for older places in this frame. Returns the match to the current place."""
         assert self._current
         leapt = _shift_share(self._unsearched, features) > _NEW_PLACE_SHIFT
@@ -93,7 +93,8 @@ class PlaceFinder:
         best = followed
         for place in self._worth_searching(features, followed is None or (leapt and self._adrift)):
             match = match_features(place.features, features)
-            if match is None or match.inliers < _SURE_INLIERS:
+            just_seen = unbroken and place.matched_at == self._frame - 1
+            if match is None or (match.inliers < _SURE_INLIERS and not just_seen):
                 continue
             stretch = self._current.stretch
             if best is not None and place.stretch == stretch:

@@ -26,6 +26,7 @@ _IN_VIEW_SHARE = 0.5
 _MISTAKABLE_SIZES = 1.0
 # With less overlap than this, on average, between boxes and expected fruit, the view is in doubt.
 _GOOD_FIT = 0.3
+_SURE_FIT = 0.55
 # A camera that loses its place this soon after a fix has not gone far.
 _SAME_SCENE_S = 1.5
 
@@ -64,16 +65,16 @@ class Tracker:
             return Tracked([], np.zeros(0, bool), gone)  # a black frame says nothing
         jumped = not view.located and view.place != (self._last_view or view).place
         lost = jumped and time_s - self._last_view_s < _SAME_SCENE_S
-        # After a longer gap, a picture that matches no place shows another part of the orchard.
-        known, expected_px = self._expect({} if jumped and not lost else view.frame_from_place)
+        known, expected_px = self._expect(view.frame_from_place)
         if view.located and self._last_view and self._last_view.adrift:
             kept = self._drop_doubles(known, expected_px)
             gone += [fruit for fruit in known if fruit.double]
             known, expected_px = [known[row] for row in kept], expected_px[kept]
         rows, shift_px, fit = self._associate(found, known, expected_px, view, frame_px)
-        if lost and fit < _GOOD_FIT * len(found):
-            # A chance match would carry a picked fruit's identity away from that fruit.
+        if jumped and not _pattern_vouches(fit, len(found), shift_px is not None, lost):
             rows, shift_px = np.full(len(found), -1), None
+            if not lost:  # this is another part of the orchard
+                known, expected_px = [], expected_px[:0]
         if shift_px is not None:
             expected_px = expected_px + np.tile(shift_px, 2)
             self._anchor(known, expected_px, view)
@@ -194,6 +195,17 @@ class Tracker:
             if share >= _IN_VIEW_SHARE:
                 fruit.note_miss()
         return [self._by_place[f.place].pop(f.number) for f in missing if f.faded]
+
+
+def _pattern_vouches(fit: float, count: int, shifted: bool, just_lost: bool) -> bool:
+    """Whether the fruit alone show the scene to be the last one, where the picture does not.
+
+    A chance match would carry a picked fruit's identity away from that fruit. It is likelier
+    after a long gap, and one or two fruit fit anywhere if they may be shifted.
+    """
+    if just_lost:
+        return fit >= _GOOD_FIT * count
+    return fit >= _SURE_FIT * count and (count >= 3 or not shifted)
 
 
 def _parts_of_others(xyxy_px: np.ndarray, matched: np.ndarray) -> np.ndarray:

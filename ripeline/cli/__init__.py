@@ -53,6 +53,8 @@ def main() -> None:
     log.propagate = False
     # Unwinding as Ctrl-C does stops the arm and removes half-written files.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         app()
     except Exception as error:

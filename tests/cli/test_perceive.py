@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from ripeline.calibrate.datasets import load_dataset
 from tests.made_up import CLASSES, boxes_of, foliage, scattered_fruit, with_fruit
 
 FRUIT = scattered_fruit(300, 200, 6)
@@ -95,3 +96,10 @@ def test_a_broken_model_is_named(ripeline, tmp_path, blob_detector, name, length
 def test_models_given_the_wrong_way_round_are_refused(ripeline, data, colour_classifier):
     done = ripeline("detect", data, "--detector", colour_classifier, status=2)
     assert "is a classifier" in done.stderr
+
+
+def test_detections_left_in_a_folder_do_not_pass_for_its_labels(ripeline, data, blob_detector):
+    photos = data / "images/test"
+    ripeline("detect", photos, "--detector", blob_detector, "--out", photos / "fruit.json")
+    assert load_dataset(photos).kind == "photos"
+    assert load_dataset(photos / "fruit.json").kind == "boxes"

@@ -5,7 +5,8 @@ import socket
 import pytest
 from PIL import Image
 
-from tests.made_up import foliage, scattered_fruit, with_fruit
+from ripeline import load_rig, run_rig
+from tests.made_up import foliage, scattered_fruit, with_fruit, write_video
 
 
 @pytest.fixture
@@ -77,3 +78,35 @@ def test_systemd_hears_of_the_frames(ripeline, tmp_path, orchard_video, blob_det
         environment = os.environ | {"NOTIFY_SOCKET": f"@ripeline-test-{os.getpid()}"}
         ripeline("run", "--source", orchard_video, "--detector", blob_detector, env=environment)
         assert systemd.recv(100, socket.MSG_DONTWAIT).split() == [b"READY=1", b"WATCHDOG=1"]
+
+
+def test_a_later_run_that_drives_back_along_the_row_picks_nothing_again(
+    tmp_path, blob_detector, terminal
+):
+    fruit = [(x + 300, *rest) for x, *rest in scattered_fruit(400, 128, 14)]
+    row = with_fruit(foliage(1000, 128), fruit)
+    frames = [row[:, x : x + 320] for x in range(0, 680, 20)]
+    (tmp_path / "rig.toml").write_text('policy.pick = "ripe"\narm.text.boot_s = 0')
+    options = {"models.detector": str(blob_detector), "arm.port": f"text:{terminal[0]}"}
+    done = []
+    for name, order in (("out.mp4", frames), ("back.mp4", frames[::-1])):
+        options["camera.source"] = str(write_video(tmp_path / name, order))
+        done.append(run_rig(load_rig(tmp_path / "rig.toml", options)).picks["done"])
+    assert done == [7, 0]
+
+
+def test_a_recording_never_takes_the_place_of_another_file(
+    ripeline, tmp_path, orchard_video, blob_detector
+):
+    (tmp_path / "notes.txt").write_text("mine")
+    ripeline(
+        "run",
+        "--source",
+        orchard_video,
+        "--detector",
+        blob_detector,
+        "--record",
+        tmp_path / "notes.txt",
+        status=2,
+    )
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

@@ -101,5 +101,5 @@ def test_a_damaged_note_stops_the_run_until_it_is_forgotten(tmp_path, kept_bytes
 def test_on_a_bare_background_the_camera_counts_as_unmoved_only_at_first(tmp_path):
     note(tmp_path)
     recall = Recall(Memory(tmp_path, 60).earlier)
-    counts = [len(recall.tried_px(BARE, place=0, unrelated=False)) for _ in range(8)]
+    counts = [len(recall.tried_px(BARE, unrelated=False)) for _ in range(8)]
     assert (counts[0], counts[-1]) == (1, 0)

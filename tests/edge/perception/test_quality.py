@@ -32,3 +32,9 @@ def test_a_frame_with_no_fruit_is_not_blurred():
 def test_real_photos_pass(shared_data, name):
     photos = load_dataset(shared_data / name).split("val").photos()
     assert not any(why_unfit(rgb, sample.xyxy_px) for sample, rgb in photos)
+
+
+def test_lit_fruit_on_a_dark_belt_can_be_judged():
+    assert (
+        why_unfit(with_fruit(np.full((900, 1200, 3), 30, np.uint8), FRUIT), boxes_of(FRUIT)) == ""
+    )

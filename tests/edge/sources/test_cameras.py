@@ -132,7 +132,12 @@ def test_a_failing_camera_gives_no_frames_and_is_opened_again(fault, caplog):
 
 
 @pytest.mark.parametrize(
-    "address", ["rtsp://me:s3cr@t@camera/live", "rtsp://camera/live?user=me&password=s3cr@t&x=1"]
+    "address",
+    [
+        "rtsp://me:s3cr? @t@camera/live",
+        "http://me:s3cret@camera/live",
+        "rtsp://camera/live?user=me&password=s3cr@t&x=1",
+    ],
 )
 def test_passwords_are_kept_out_of_messages(address):
     assert "s3cr" not in without_password(address) and "camera/live" in without_password(address)

@@ -1,3 +1,4 @@
+import av
 import cv2
 import numpy as np
 import pytest
@@ -76,3 +77,14 @@ def test_a_whole_video_keeps_its_times_and_a_cut_one_is_named(tmp_path, name, op
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(InputError, match=f"{name} is cut off"):
         list(open_source(path))
+
+
+def test_a_video_trimmed_without_coding_it_again_is_not_cut_off(tmp_path):
+    whole = write_video(tmp_path / "whole.mp4", [foliage(96, 64, seed) for seed in range(20)])
+    with av.open(whole) as source, av.open(tmp_path / "trimmed.mp4", "w") as trimmed:
+        stream = trimmed.add_stream_from_template(source.streams.video[0])
+        for packet in filter(lambda packet: packet.size, source.demux()):
+            hidden = round(2 / packet.time_base)
+            packet.pts, packet.dts, packet.stream = packet.pts - hidden, packet.dts - hidden, stream
+            trimmed.mux(packet)
+    assert len(list(open_source(tmp_path / "trimmed.mp4"))) == 10

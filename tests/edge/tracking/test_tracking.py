@@ -140,3 +140,17 @@ def test_after_a_gap_look_alike_fruit_do_not_pass_for_a_known_place():
         finder = places.PlaceFinder()
         finder.locate(old, 0)
         assert not finder.locate(new, 3).located
+
+
+def test_fruit_on_a_plain_noisy_background_are_known_again_after_a_blackout():
+    camera, random = Camera(), np.random.default_rng(0)
+    fruit = [(x, 100 + x // 4, 20, "ripe") for x in (80, 240, 400)]
+    belt = with_fruit(np.full((270, 480, 3), 110, np.uint8), fruit)
+
+    def look():
+        return camera.show(belt + random.integers(0, 8, belt.shape, np.uint8), boxes_of(fruit))
+
+    before = [look() for _ in range(3)]
+    for _ in range(15):
+        camera.show(BLACK)
+    assert look() == before[0]
