@@ -46,7 +46,7 @@ def slow_pan(photo, path, frame_count):
 
 
 def video(photos, detector, scratch):
-    for photo in photos[::4]:
+    for photo in photos[::5]:
         options = {
             "camera.source": str(slow_pan(photo, scratch / "pan.mp4", 150)),
             "models.detector": detector,

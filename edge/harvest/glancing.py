@@ -63,5 +63,8 @@ def _difference(old: np.ndarray | None, new: np.ndarray) -> tuple[float, bool]:
     if 2 * margin >= min(width, height):
         return 0, True
     slid = cv2.warpAffine(old, np.array([[1, 0, dx], [0, 1, dy]]), (width, height))
-    change = cv2.absdiff(slid, new)[margin:-margin, margin:-margin].max()
+    # The shift is good to a fraction of a pixel, which against bright sky is many levels. So a
+    # pixel has changed only if it is unlike all of its old neighbours.
+    beyond = np.maximum(new - cv2.dilate(slid, None), cv2.erode(slid, None) - new)
+    change = beyond[margin:-margin, margin:-margin].max()
     return float(np.hypot(dx, dy)) / max(width, height), bool(change > _CHANGE_LEVELS)
