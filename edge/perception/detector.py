@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import cv2
 import numpy as np
 
 from ripeline.edge import boxes
@@ -86,6 +87,9 @@ class Detector:
         else:
             overlap_px = _USUAL_OVERLAP_SHARE * min(spec.size_px)
         tiling = plan_tiles(frame_px, factor, spec, overlap_px)
+        if scale.relative_to == "pixels" and tiling.scaled_px[0] > frame_px[0]:
+            # The model learnt from sharp fruit; on half-size apples, linear costs 3 points of AP50.
+            return cv2.resize(rgb, tiling.scaled_px, interpolation=cv2.INTER_CUBIC), tiling
         return resized(rgb, tiling.scaled_px, spec), tiling
 
     def _decoded(
