@@ -52,7 +52,9 @@ def main() -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     # Unwinding as Ctrl-C does stops the arm and removes half-written files.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # SIGINT is set too, because a shell's background job starts with it ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
