@@ -94,12 +94,9 @@ def _stages_ms(rig: Rig, perceiver: Perceiver, frame: Frame, rounds: int) -> dic
     feeds = [
         detector.model.batch_feeds(batch) for batch in detector.model.batches(detector.tiles(rgb))
     ]
-    observation = Observer(perceiver, parts.make_locator(rig), sequence=True).observe(frame)
-    xyxy_px, jpeg, locator = (
-        observation.sightings.found.xyxy_px,
-        jpeg_bytes(rgb),
-        parts.make_locator(rig),
-    )
+    locator = parts.make_locator(rig)
+    observation = Observer(perceiver, locator, sequence=True).observe(frame)
+    xyxy_px, jpeg = observation.sightings.found.xyxy_px, jpeg_bytes(rgb)
     picker = Picker(parts.make_policy(rig.policy, perceiver.card, True), parts.make_dispatch(rig))
     jobs: dict[str, Callable[[], object]] = {
         "decode a JPEG": lambda: Image.open(io.BytesIO(jpeg)).load(),

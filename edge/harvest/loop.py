@@ -124,7 +124,8 @@ class Loop:
             tried_px = {
                 case.fruit.number: case.xyxy_px for case in cases if case.sent and case.outcome
             }
-            self._memory.passing(tried_px, self._observer.features, observation.view)
+            if tried_px:  # an unrelated photo's features are found only when asked for
+                self._memory.passing(tried_px, self._observer.features, observation.view)
         if self._arm:
             self._dispatch(self._arm, observation)
         if self._simulation:

@@ -88,7 +88,7 @@ class Memory:
 
     def passing(self, tried_px: dict[int, np.ndarray], features: Features, view: View) -> None:
         """Note fruit again as the camera moves over them, to know them from the other side too."""
-        if tried_px and view.located and self._draft and view.place != self._draft.view.place:
+        if view.located and self._draft and view.place != self._draft.view.place:
             self._draft = self._new_draft(features, view)
             self._draft.tried_px.update(tried_px)
             self._write(self._draft)
