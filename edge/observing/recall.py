@@ -6,6 +6,7 @@ import numpy as np
 
 from ripeline.edge.observing.memory import Scene
 from ripeline.edge.tracking.features import Features, match_features
+from ripeline.edge.tracking.likeness import likest_first
 from ripeline.edge.tracking.view import moved_boxes
 
 # Many scenes give many chances of a false match.
@@ -13,7 +14,7 @@ _MIN_INLIERS = 16
 # A bare or blurred picture proves nothing, so at first the camera counts as not having moved.
 _FIRST_FRAMES = 5
 _NEIGHBOURS = 3
-_IN_TURN = 6
+_LIKEST = 6
 
 
 class Recall:
@@ -22,14 +23,13 @@ class Recall:
         self._frames = 0
         self._searched_all = False
         self._last_seen = [0, len(scenes) - 1]
-        self._turn = 0
 
     def tried_px(self, features: Features, unrelated: bool) -> np.ndarray:
         """(N, 4): where in this frame those fruit were."""
         self._frames += 1
         starting = unrelated or self._frames <= _FIRST_FRAMES
         found_px, in_sight = [np.zeros((0, 4))], []
-        for index in self._worth_searching(everything=unrelated or not self._searched_all):
+        for index in self._worth_searching(features, unrelated or not self._searched_all):
             scene = self._scenes[index]
             match = match_features(scene.features, features)
             if match and match.inliers >= _MIN_INLIERS:
@@ -42,16 +42,15 @@ class Recall:
             self._last_seen = in_sight or self._last_seen
         return np.concatenate(found_px)
 
-    def _worth_searching(self, everything: bool) -> list[int]:
+    def _worth_searching(self, features: Features, everything: bool) -> list[int]:
         count = len(self._scenes)
         if everything:
             return list(range(count))
         # Scenes are in the order of the row, so the next to show is beside one that just did.
         steps = range(-_NEIGHBOURS, _NEIGHBOURS + 1)
         beside = {index + step for index in self._last_seen for step in steps}
-        self._turn += _IN_TURN
-        in_turn = {(self._turn + step) % count for step in range(_IN_TURN)}
-        return sorted(index for index in beside | in_turn if 0 <= index < count)
+        likest = likest_first(features, [scene.features for scene in self._scenes])[:_LIKEST]
+        return sorted(index for index in beside.union(likest) if 0 <= index < count)
 
     def _unprovable(self, features: Features) -> list[Scene]:
         return [

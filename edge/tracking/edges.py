@@ -24,6 +24,12 @@ def share_in_frame(xyxy_px: np.ndarray, frame_px: tuple[int, int]) -> np.ndarray
     return boxes.areas(boxes.clip(xyxy_px, *frame_px)) / np.maximum(boxes.areas(xyxy_px), 1e-9)
 
 
+def in_or_by_frame(xyxy_px: np.ndarray, frame_px: tuple[int, int]) -> np.ndarray:
+    """Whether each box's centre is less than its size outside the frame."""
+    half_px = np.divide(frame_px, 2)
+    return (np.abs(boxes.centres(xyxy_px) - half_px) - half_px).max(axis=1) < boxes.sizes(xyxy_px)
+
+
 def seen_clearly(found: Detections, frame_px: tuple[int, int]) -> np.ndarray:
     if not len(found):
         return np.zeros(0, bool)

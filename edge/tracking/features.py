@@ -12,6 +12,8 @@ _MIN_INLIERS = 10
 # Generous, because fruit at different depths do not move quite alike.
 _INLIER_SHARE_OF_FRAME = 0.022
 _MAX_ZOOM = 2.5
+# Of the misfit, what comes from the lens or from depth, and so does not average out.
+_BIAS_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,7 @@ class Features:
 class Match:
     new_from_old: np.ndarray  # (3, 3): shift, turn and zoom
     inliers: int
+    turn_variance: float  # in radians squared; the zoom's, as a share, is the same
 
 
 def find_features(rgb: np.ndarray) -> Features:
@@ -58,9 +61,10 @@ def match_features(old: Features, new: Features) -> Match | None:
     old_rows, first = np.unique(nearest[rows, 0], return_index=True)
     if len(old_rows) < _MIN_INLIERS:
         return None
+    old_px, new_px = old.points_px[old_rows], new.points_px[rows[first]]
     transform, inliers = cv2.estimateAffinePartial2D(
-        old.points_px[old_rows],
-        new.points_px[rows[first]],
+        old_px,
+        new_px,
         ransacReprojThreshold=_INLIER_SHARE_OF_FRAME * max(new.frame_px),
         maxIters=1000,
     )
@@ -68,4 +72,8 @@ def match_features(old: Features, new: Features) -> Match | None:
         return None
     if not 1 / _MAX_ZOOM < np.hypot(*transform[:, 0]) < _MAX_ZOOM:
         return None
-    return Match(np.vstack([transform, (0, 0, 1)]), int(inliers.sum()))
+    old_px, new_px = old_px[inliers[:, 0] > 0], new_px[inliers[:, 0] > 0]
+    miss_px2 = np.mean((old_px @ transform[:, :2].T + transform[:, 2] - new_px) ** 2)
+    spread_px2 = np.mean((new_px - new_px.mean(axis=0)) ** 2)
+    turn_variance = miss_px2 / spread_px2 * (1 / len(new_px) + _BIAS_SHARE) / 2
+    return Match(np.vstack([transform, (0, 0, 1)]), len(new_px), float(turn_variance))

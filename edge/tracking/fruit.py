@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ripeline.edge import boxes
+
 # A real fruit is found in most frames that show its spot. A false box flickers.
 _MIN_PRESENCE = 0.55
 # One gap adds only this many misses, because a leaf may hide a fruit for long.
@@ -14,6 +16,7 @@ _SIGHTING_BONUS = 0.1
 _CONFIRMING_WEIGHT = 1.05
 _SURE_WEIGHT = 0.7
 _COUNTING_WEIGHT = 0.5
+_VAGUE_SIZES = 0.5
 
 
 @dataclass(eq=False)
@@ -29,13 +32,17 @@ class Fruit:
     misses_in_a_row: int = 0
     first_frame: int = -1
     last_frame: int = -1
+    firm_frame: int = -1  # the last in which its box was surely its own
     wanted: bool = False  # once it has been judged worth picking, it is never dropped
     tried: bool = False  # for good, unless the arm says that it never started
     tried_earlier: bool = False  # by another run
     only_in_fringe: bool = True  # so far; see fringe.py
+    by_drifted_fruit: bool = False  # in this frame, it is where drift may have put a tried one
     double: bool = False  # it turned out to be an older fruit under a second number
-    # Wanted fruit that went missing as this one appeared, and were not seen together with it since.
+    # Wanted fruit that were missing near this one, and were not seen together with it since.
     may_be: list["Fruit"] = field(default_factory=list)
+    # Only the younger of two keeps this note, so a stray box leaves nothing behind.
+    older_neighbours: set[int] = field(default_factory=set)
 
     @property
     def confirmed(self) -> bool:
@@ -58,13 +65,38 @@ class Fruit:
 
     def note_sighting(self, frame: int, score: float, clear: bool) -> None:
         if not self.sightings:
-            self.first_frame = frame
+            self.first_frame = self.firm_frame = frame
         self.sightings += 1
         self.clear_sightings += clear
         self.weight += clear * (score + _SIGHTING_BONUS)
         self.misses_in_a_row = 0
         self.last_frame = frame
+        self.by_drifted_fruit = False
 
     def note_miss(self) -> None:
         self.misses_in_a_row += 1
         self.misses += self.misses_in_a_row <= _MAX_MISSES_IN_A_ROW
+
+    def note_seen_beside(self, other: "Fruit") -> None:
+        older, younger = (self, other) if self.number < other.number else (other, self)
+        younger.older_neighbours.add(older.number)
+
+    def was_seen_beside(self, other: "Fruit") -> bool:
+        return other.number in self.older_neighbours or self.number in other.older_neighbours
+
+
+@dataclass(frozen=True, eq=False)
+class Expected:
+    """Known fruit, and where a frame should show them."""
+
+    fruit: list[Fruit]
+    xyxy_px: np.ndarray
+    drift_px: np.ndarray  # how far off each may be
+
+    @property
+    def vague(self) -> np.ndarray:
+        """Which may be so far off that a box in their spot could be a neighbour's."""
+        return self.drift_px > _VAGUE_SIZES * boxes.sizes(self.xyxy_px)
+
+    def take(self, rows: np.ndarray) -> "Expected":
+        return Expected([self.fruit[row] for row in rows], self.xyxy_px[rows], self.drift_px[rows])

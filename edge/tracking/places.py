@@ -1,54 +1,49 @@
 """Following the camera from the pictures alone, and knowing a place again on return.
 
 Each frame is matched to the current place. When little of that is left in view, the frame becomes
-a new place. Older places are carried along by the camera's motion, and set right whenever one is
-matched again, which undoes drift and reconnects what a blackout or a passing leaf cut off.
+a new place. Now and then older places are searched too, which undoes drift and reconnects what a
+blackout or a passing leaf cut off.
 """
 
-import math
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
 from ripeline.edge.tracking.features import Features, Match, match_features
-from ripeline.edge.tracking.view import View
+from ripeline.edge.tracking.forgetting import needless
+from ripeline.edge.tracking.place_map import Place, PlaceMap, Pose, lay_out
+from ripeline.edge.tracking.place_search import worth_matching
+from ripeline.edge.tracking.view import View, shift_share
 
-MAX_PLACES = 2000
 _STRONG_INLIERS = 60
 # Unrelated frames full of look-alike fruit agree on up to 15 features.
 _SURE_INLIERS = 24
 _UNBROKEN_S = 1.5
-_MAX_WEAK_TURN_OR_ZOOM = 0.4  # in radians, or as a share
+# In radians, or as a share:
+_MAX_STEP_TURN_OR_ZOOM = 0.4
+_AS_EXPECTED_TURN_OR_ZOOM = 0.1
 # As shares of the frame:
 _NEW_PLACE_SHIFT = 0.3
 _SEARCH_SHIFT = 0.1
+_AS_EXPECTED_SHIFT = 0.2
 _IN_SIGHT_SHIFT = 1.6
-# How many places one frame is compared with, of each kind.
-_NEAREST_SEARCHED = 3
-_RECENT_SEARCHED = 6
-_STRETCHES_SEARCHED = 4
-_SEARCHED_WHEN_LOST = 100
 
-
-@dataclass(eq=False)
-class _Place:
-    number: int
-    features: Features
-    frame_from_place: np.ndarray
-    stretch: int  # places of one stretch are joined by unbroken motion
-    matched_at: int  # the frame at which it was last seen for certain
+_ITSELF = Match(np.eye(3), inliers=0, turn_variance=0)
 
 
 class PlaceFinder:
     def __init__(self) -> None:
-        self._places: dict[int, _Place] = {}
-        self._current: _Place | None = None
-        self._previous: Features | None = None  # the last usable frame, unless it is a place
-        self._frame = 0
+        self._map = PlaceMap()
+        self._current: Place | None = None
+        # The last usable frame and what it showed, unless it is a place.
+        self._previous: tuple[Features, dict[Place, Match]] | None = None
+        self._frame = self._searches = 0
         self._usable_at_s = 0.0
-        self._next_number = 0
-        self._unsearched = np.eye(3)  # the motion since older places were last searched
-        self._search_turn = 0
+        # As of the last search, and the motion since.
+        self._poses: dict[Place, Pose] = {}
+        self._in_sight: list[Place] = []
+        self._since_search = np.eye(3)
+        self._adrift = False
 
     def locate(self, features: Features, time_s: float) -> View:
         self._frame += 1
@@ -56,165 +51,151 @@ class PlaceFinder:
         if features.usable:
             self._usable_at_s = time_s
         if self._current is None:
-            self._current = self._add(features, stretch=self._frame)
-            return self._view(features, located=features.usable)
+            self._settle(features, {}, time_s)
+            return self._view(self._expected(), located=features.usable)
         if not features.usable:
-            return self._view(features, located=False)
-        before = self._current
-        match = self._follow(features, unbroken)
-        moved = _shift_share(self._unsearched, features) > _SEARCH_SHIFT / (
-            3 if self._adrift else 1
-        )
-        if not _holds(match, features) or moved:
-            match = self._revisit(features, match, unbroken)
-        self._previous = features
-        if not _holds(match, features):
-            stretch = self._current.stretch if match else self._frame
-            self._current, self._previous = self._add(features, stretch), None
-        return self._view(features, located=match is not None, guess=None if match else before)
+            return self._view(self._expected(), located=False)
+        followed = self._follow(features, unbroken, time_s)
+        matches = {self._current: followed} if followed else {}
+        moved = shift_share(self._since_search, features.frame_px)
+        guessed = {}
+        if _holds(followed, features) and moved <= _SEARCH_SHIFT / (3 if self._adrift else 1):
+            self._note_found(matches, features, time_s)
+        else:
+            matches |= self._revisit(features, bool(followed), unbroken)
+            if not matches:  # the best guess is that the camera has not moved
+                guessed = self._expected()
+            self._settle(features, matches, time_s)
+        in_sight = guessed | self._expected()
+        return self._view(in_sight, located=bool(matches), forgotten=self._forget(time_s))
 
-    def _follow(self, features: Features, unbroken: bool) -> Match | None:
+    def _follow(self, features: Features, unbroken: bool, time_s: float) -> Match | None:
         assert self._current
         match = match_features(self._current.features, features)
         if self._previous and (match is None or match.inliers < _STRONG_INLIERS / 2):
-            step = match_features(self._previous, features)
+            last_features, last_matches = self._previous
+            step = match_features(last_features, features)
             if step and (match is None or step.inliers > match.inliers):
-                self._current, match = self._add(self._previous, self._current.stretch), step
-        if match is None or not _believable(match, self._current, unbroken):
+                self._become_place(last_features, last_matches, self._frame - 1, time_s)
+                match = step
+        if match is None:
             return None
-        motion = self._correct(self._current, match, self._in_stretch(self._current.stretch))
-        self._unsearched = motion @ self._unsearched
+        motion = _surprise(match, self._pose(self._current))
+        # A chance match has any turn and zoom. A camera has little of either from frame to frame.
+        plausible = unbroken and _turn_or_zoom(motion) < _MAX_STEP_TURN_OR_ZOOM
+        if match.inliers < _SURE_INLIERS and not plausible:
+            return None
+        self._since_search = motion @ self._since_search
         return match
 
-    def _revisit(self, features: Features, followed: Match | None, unbroken: bool) -> Match | None:
-        """Look for older places in this frame. Returns the match to the current place."""
+    def _revisit(self, features: Features, followed: bool, unbroken: bool) -> dict[Place, Match]:
         assert self._current
-        leapt = _shift_share(self._unsearched, features) > _NEW_PLACE_SHIFT
-        self._unsearched = np.eye(3)
-        best = followed
-        for place in self._worth_searching(features, followed is None or (leapt and self._adrift)):
+        leapt = shift_share(self._since_search, features.frame_px) > _NEW_PLACE_SHIFT
+        matches = {}
+        poses = {place: self._pose(place) for place in self._poses}
+        lost = not followed or (self._adrift and leapt)
+        others = [place for place in self._map if place is not self._current]
+        self._searches += 1
+        for place in worth_matching(features, others, poses, self._searches, lost):
             match = match_features(place.features, features)
-            follows_on = unbroken and place.matched_at == self._frame - 1
-            if match is None or not _believable(match, place, follows_on):
-                continue
-            # A weak match is better than being lost, but is no ground to move places far by.
-            weak = match.inliers < _SURE_INLIERS
-            if weak and best and _shift_share(_motion(place, match), features) > _NEW_PLACE_SHIFT:
-                continue
-            stretch = self._current.stretch
-            if best is not None and place.stretch == stretch:
-                carried = self._on_the_side_of(place)
-            else:
-                carried = self._in_stretch(place.stretch)
-                for other in carried:
-                    other.stretch = stretch if best else place.stretch
-            self._correct(place, match, carried)
-            if best is None or match.inliers > best.inliers:
-                self._current, best = place, match
-        return best
+            expected = poses.get(place) if followed or unbroken else None
+            # What was in the last frame may have stayed, while a leaf led the current place away.
+            just_seen = place.matched_at == self._frame - 1
+            if match and _believable(match, expected, followed, just_seen, features.frame_px):
+                matches[place] = match
+        return matches
 
-    def _on_the_side_of(self, place: _Place) -> list[_Place]:
-        """The places that a correction of this one's drift should move.
+    def _settle(self, features: Features, matches: dict[Place, Match], time_s: float) -> None:
+        """Take in what a search found, and choose the place to follow."""
+        self._note_found(matches, features, time_s)
+        if holding := [place for place, match in matches.items() if _holds(match, features)]:
+            self._current = max(holding, key=lambda place: matches[place].inliers)
+            self._take_bearings(matches, features.frame_px)
+        else:
+            self._become_place(features, matches, self._frame, time_s)
 
-        The line between them and the rest must run by this frame. Far off, a slight turn would
-        part two neighbours by more than a fruit, and their fruit would swap identities.
-        """
-        assert self._current
-        here_px, there_px = (one.frame_from_place[:2, 2] for one in (self._current, place))
+    def _become_place(
+        self, features: Features, matches: dict[Place, Match], frame: int, time_s: float
+    ) -> None:
+        self._current, self._previous = self._map.add(features, frame, time_s), None
+        self._take_bearings(matches | {self._current: _ITSELF}, features.frame_px)
 
-        def is_beyond(other: _Place) -> bool:
-            at_px = other.frame_from_place[:2, 2]
-            nearer = math.dist(at_px, there_px) < math.dist(at_px, here_px)
-            return nearer and other.matched_at < self._frame
-
-        return [one for one in self._in_stretch(place.stretch) if one is place or is_beyond(one)]
-
-    def _worth_searching(self, features: Features, lost: bool) -> list[_Place]:
-        assert self._current
-        others = [place for place in self._places.values() if place is not self._current]
-        others.sort(key=lambda place: -place.matched_at)
-        nearest = sorted(
-            (place for place in others if place.stretch == self._current.stretch),
-            key=lambda place: _shift_share(place.frame_from_place, features),
-        )[:_NEAREST_SEARCHED]
-        recent = others[: _SEARCHED_WHEN_LOST if lost else _RECENT_SEARCHED]
-        # The rest take turns, so that a place of any age is found in the end.
-        rest = others[len(recent) :]
-        self._search_turn += _NEAREST_SEARCHED
-        in_turn = [
-            rest[(self._search_turn + k) % len(rest)] for k in range(_NEAREST_SEARCHED) if rest
+    def _take_bearings(self, matches: dict[Place, Match], frame_px: tuple[int, int]) -> None:
+        self._map.link(matches)
+        self._poses, self._since_search = lay_out(matches, frame_px), np.eye(3)
+        self._in_sight = [
+            place
+            for place, pose in self._poses.items()
+            if shift_share(pose.frame_from_place, frame_px) < _IN_SIGHT_SHIFT
         ]
-        return list(
-            dict.fromkeys(nearest + recent + self._ends_of_other_stretches(others) + in_turn)
-        )
+        self._adrift = len(self._poses) < len(self._map)
 
-    def _ends_of_other_stretches(self, newest_first: list[_Place]) -> list[_Place]:
-        """A camera that travels on enters a stretch that it was cut off from at one of its ends."""
+    def _note_found(self, matches: dict[Place, Match], features: Features, time_s: float) -> None:
+        self._previous = features, matches
+        for place, match in matches.items():
+            place.matched_at = self._frame
+            if _holds(match, features):
+                place.held_at_s = time_s
+
+    def _forget(self, time_s: float) -> list[Place]:
         assert self._current
-        stretches = dict.fromkeys(place.stretch for place in newest_first)
-        stretches.pop(self._current.stretch, None)
-        ends = []
-        for stretch in list(stretches)[:_STRETCHES_SEARCHED]:
-            places = self._in_stretch(stretch)
-            offsets_px = np.array([place.frame_from_place[:2, 2] for place in places])
-            along_px = offsets_px[:, np.ptp(offsets_px, axis=0).argmax()]
-            ends += [places[along_px.argmin()], places[along_px.argmax()]]
-        return ends
+        forgotten = needless(self._map, self._current, self._expected(), time_s)
+        for place in forgotten:
+            self._map.remove(place)
+            self._poses.pop(place, None)
+            if self._previous:
+                self._previous[1].pop(place, None)
+        self._in_sight = [place for place in self._in_sight if place not in forgotten]
+        return forgotten
 
-    @property
-    def _adrift(self) -> bool:
-        return len({place.stretch for place in self._places.values()}) > 1
+    def _pose(self, place: Place) -> Pose:
+        frame_from_place, variance_px2 = self._poses[place]
+        return Pose(self._since_search @ frame_from_place, variance_px2)
 
-    def _correct(self, place: _Place, match: Match, carried: list[_Place]) -> np.ndarray:
-        motion = _motion(place, match)
-        for other in carried:
-            other.frame_from_place = motion @ other.frame_from_place
-        place.matched_at = self._frame
-        return motion
+    def _expected(self) -> dict[Place, Pose]:
+        return {place: self._pose(place) for place in self._in_sight}
 
-    def _in_stretch(self, stretch: int) -> list[_Place]:
-        return [place for place in self._places.values() if place.stretch == stretch]
-
-    def _add(self, features: Features, stretch: int) -> _Place:
-        place = _Place(self._next_number, features, np.eye(3), stretch, self._frame)
-        self._places[place.number] = place
-        self._next_number += 1
-        return place
-
-    def _view(self, features: Features, located: bool, guess: _Place | None = None) -> View:
+    def _view(
+        self, in_sight: dict[Place, Pose], located: bool, forgotten: Sequence[Place] = ()
+    ) -> View:
         assert self._current
-        forgotten = []
-        while len(self._places) > MAX_PLACES:
-            oldest = min(self._places.values(), key=lambda place: place.matched_at)
-            forgotten.append(self._places.pop(oldest.number).number)
-        stretches = {self._current.stretch, (guess or self._current).stretch}
-        in_sight = {
-            place.number: place.frame_from_place
-            for place in self._places.values()
-            if place.stretch in stretches
-            and _shift_share(place.frame_from_place, features) < _IN_SIGHT_SHIFT
-        }
         return View(
             self._current.number,
-            in_sight,
+            {place.number: pose.frame_from_place for place, pose in in_sight.items()},
             located,
-            tuple(forgotten),
-            matched=tuple(p.number for p in self._places.values() if p.matched_at == self._frame),
+            tuple(place.number for place in forgotten),
+            matched=tuple(p.number for p in self._in_sight if p.matched_at == self._frame),
             adrift=self._adrift,
+            doubt_px={
+                place.number: round(pose.doubt_px, 1)
+                for place, pose in in_sight.items()
+                if place.matched_at < self._frame
+            },
         )
 
 
-def _believable(match: Match, place: _Place, follows_on: bool) -> bool:
-    """`follows_on`: the place was in the last frame, which is too recent to be unrelated."""
+def _believable(
+    match: Match, expected: Pose | None, followed: bool, just_seen: bool, frame_px: tuple[int, int]
+) -> bool:
+    """The fewer features agree on a match, the less it may go against what was expected."""
+    if match.inliers >= (_STRONG_INLIERS if expected and followed else _SURE_INLIERS):
+        return True
+    if expected is None:
+        return False
+    surprise = _surprise(match, expected)
+    leeway = 3 * expected.doubt_px / max(frame_px)
+    # Along a narrow overlap, a few clusters of features can agree on a wrong turn.
+    if _turn_or_zoom(surprise) > _AS_EXPECTED_TURN_OR_ZOOM + leeway:
+        return False
     if match.inliers >= _SURE_INLIERS:
         return True
-    # A chance match has any turn and zoom. A camera has little of either from frame to frame.
-    return follows_on and abs(complex(*_motion(place, match)[:2, 0]) - 1) < _MAX_WEAK_TURN_OR_ZOOM
+    needed = just_seen or not followed or expected.is_vague(frame_px)
+    return needed and shift_share(surprise, frame_px) < _AS_EXPECTED_SHIFT + leeway
 
 
-def _motion(place: _Place, match: Match) -> np.ndarray:
-    """From where the place was thought to be to where the match puts it."""
-    return match.new_from_old @ np.linalg.inv(place.frame_from_place)
+def _surprise(match: Match, expected: Pose) -> np.ndarray:
+    """From where a place was thought to be to where the match puts it."""
+    return match.new_from_old @ np.linalg.inv(expected.frame_from_place)
 
 
 def _holds(match: Match | None, features: Features) -> bool:
@@ -222,12 +203,9 @@ def _holds(match: Match | None, features: Features) -> bool:
     return (
         match is not None
         and match.inliers >= min(_STRONG_INLIERS, len(features.points_px) / 4)
-        and _shift_share(match.new_from_old, features) < _NEW_PLACE_SHIFT
+        and shift_share(match.new_from_old, features.frame_px) < _NEW_PLACE_SHIFT
     )
 
 
-def _shift_share(transform: np.ndarray, features: Features) -> float:
-    """How far the frame's centre moves, in frame widths or heights."""
-    width, height = features.frame_px
-    x, y, _ = transform @ (width / 2, height / 2, 1)
-    return max(abs(x / width - 0.5), abs(y / height - 0.5))
+def _turn_or_zoom(motion: np.ndarray) -> float:
+    return abs(complex(*motion[:2, 0]) - 1)

@@ -1,6 +1,6 @@
 """Where a frame lies among the places that the camera has seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,9 +14,11 @@ class View:
     place: int  # the one most like this frame
     frame_from_place: dict[int, np.ndarray]  # (3, 3) for each place that may be in sight
     located: bool  # if not, the transforms only assume that the camera has not moved
-    forgotten: tuple[int, ...] = ()  # places that will not be named again
+    forgotten: tuple[int, ...] = ()  # places that no later view will name
     matched: tuple[int, ...] = ()  # places found in this very frame, not just carried along
     adrift: bool = False  # whether it is unknown where some places lie
+    # For the places in sight but not matched, the standard error of where they put things.
+    doubt_px: dict[int, float] = field(default_factory=dict)
 
     @classmethod
     def unrelated(cls, number: int) -> "View":
@@ -41,3 +43,10 @@ def moved_boxes(transform: np.ndarray, xyxy_px: np.ndarray) -> np.ndarray:
     centres = boxes.centres(xyxy_px) @ transform[:2, :2].T + transform[:2, 2]
     sides = boxes.sides(xyxy_px) * np.hypot(*transform[:2, 0])
     return boxes.from_centres(np.concatenate([centres, sides], axis=-1))
+
+
+def shift_share(transform: np.ndarray, frame_px: tuple[int, int]) -> float:
+    """How far the frame's centre moves, in frame widths or heights."""
+    width, height = frame_px
+    x, y, _ = (transform @ (width / 2, height / 2, 1)).tolist()
+    return max(abs(x / width - 0.5), abs(y / height - 0.5))

@@ -84,6 +84,44 @@ def test_fruit_seen_just_after_the_camera_lost_its_place_are_left():
     assert scene.harvest(9, *turned, view=View(1, {1: np.eye(3)}, located=True)) == []
 
 
+def seen_from(place, shifts_px, **fields):
+    """A view in which each place lies so far to the right."""
+    poses = {p: np.array([[1, 0, dx], [0, 1, 0], [0, 0, 1.0]]) for p, dx in shifts_px.items()}
+    return View(place, poses, located=True, matched=(place,), **fields)
+
+
+def test_a_tried_fruit_that_is_expected_just_outside_the_frame_is_not_picked_inside_it():
+    scene = Scene()
+    assert len(scene.harvest(4, (300, 200))) == 1
+    assert scene.harvest(6, (622, 200), view=seen_from(1, {0: 361, 1: 0})) == []
+
+
+def test_where_drift_may_have_put_a_tried_fruit_none_is_picked_until_its_place_is_found():
+    scene = Scene()
+    assert len(scene.harvest(4, (300, 200))) == 1
+    scene.look(view=seen_from(1, {0: 900, 1: 0}))
+    both = (530, 200), (600, 200)
+    assert scene.harvest(6, *both, view=seen_from(1, {0: 300, 1: 0}, doubt_px={0: 20})) == []
+    (pick,) = scene.harvest(6, *both, view=seen_from(1, {0: 230, 1: 0}))
+    assert pick.position[:2] == (600, 200)
+
+
+def test_a_second_track_of_a_tried_fruit_is_left_though_it_is_the_older():
+    scene = Scene()
+    scene.harvest(2, (100, 200))
+    assert len(scene.harvest(4, (100, 200), view=seen_from(1, {0: 34, 1: 0}))) == 1
+    assert scene.harvest(6, (100, 200), view=seen_from(0, {0: 0, 1: -34})) == []
+
+
+def test_waking_among_other_old_places_leaves_the_fringe_too():
+    scene = Scene()
+    for step in range(4):
+        scene.harvest(1, (300 - 20 * step, 200), view=seen_from(0, {0: -20 * step}))
+    elsewhere = seen_from(7, {7: 0}, adrift=True)
+    (pick,) = scene.harvest(6, (50, 200), (320, 200), view=elsewhere)
+    assert pick.position[:2] == (320, 200)
+
+
 def test_poor_frames_give_no_picks_and_say_why():
     scene = Scene()
     assert scene.harvest(9, (100, 200), unfit="the frame is too dark") == []

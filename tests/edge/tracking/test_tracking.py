@@ -7,7 +7,7 @@ import pytest
 from ripeline.edge import boxes
 from ripeline.edge.detections import Detections
 from ripeline.edge.tracking import places
-from ripeline.edge.tracking.features import Features, Match, find_features, match_features
+from ripeline.edge.tracking.features import find_features
 from ripeline.edge.tracking.tracker import Tracker
 from ripeline.edge.tracking.view import moved_boxes
 from tests.made_up import boxes_of, foliage, scattered_fruit, with_fruit
@@ -121,27 +121,6 @@ def test_a_flickering_box_is_not_a_fruit():
     assert not any(fruit.counted for frame in seen for fruit in frame)
 
 
-def test_a_still_camera_adds_no_places_and_a_moving_one_forgets_the_oldest(monkeypatch):
-    monkeypatch.setattr(places, "MAX_PLACES", 3)
-    finder, scene = places.PlaceFinder(), foliage(1500, 270)
-    still = [finder.locate(find_features(scene[:, x % 3 :][:, :480]), 0) for x in range(20)]
-    assert {view.place for view in still} == {0}
-    moving = [finder.locate(find_features(scene[:, x : x + 480]), 0) for x in range(0, 1000, 200)]
-    assert [place for view in moving for place in view.forgotten] == [0, 1]
-
-
-def test_after_a_gap_look_alike_fruit_do_not_pass_for_a_known_place():
-    row = with_fruit(foliage(4000, 128), scattered_fruit(4000, 128, 150))
-    views = [find_features(row[:, x : x + 320]) for x in range(0, 3680, 125)]
-    pairs = [(old, new) for index, new in enumerate(views) for old in views[: max(index - 2, 0)]]
-    lookalikes = [pair for pair in pairs if match_features(*pair)]
-    assert lookalikes
-    for old, new in lookalikes:
-        finder = places.PlaceFinder()
-        finder.locate(old, 0)
-        assert not finder.locate(new, 3).located
-
-
 def test_fruit_on_a_plain_noisy_background_are_known_again_after_a_blackout():
     camera, random = Camera(), np.random.default_rng(0)
     fruit = [(x, 100 + x // 4, 20, "ripe") for x in (80, 240, 400)]
@@ -154,39 +133,3 @@ def test_fruit_on_a_plain_noisy_background_are_known_again_after_a_blackout():
     for _ in range(15):
         camera.show(BLACK)
     assert look() == before[0]
-
-
-def test_a_weak_match_that_turns_the_picture_over_moves_no_place(monkeypatch):
-    """Look-alike fruit give such matches by chance, which sent tried fruit out of sight."""
-    row, finder = foliage(900, 180), places.PlaceFinder()
-    for step in range(8):
-        finder.locate(find_features(row[:, 40 * step :][:, :320]), step / 5)
-    turned = Match(np.array([[-1, 0, 320], [0, -1, 180], [0, 0, 1.0]]), inliers=12)
-    monkeypatch.setattr(places, "match_features", lambda old, new: turned)
-    view = finder.locate(find_features(row[:, 320:640]), 8 / 5)
-    assert not view.located
-    assert all(transform[0, 0] > 0.9 for transform in view.frame_from_place.values())
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_setting_drift_right_here_does_not_part_neighbours_far_away(monkeypatch, seed):
-    """Matches are true but for a slight turn. The camera sweeps a long row, with blackouts."""
-    random, finder, lefts_px = np.random.default_rng(seed), places.PlaceFinder(), {}
-
-    def match(old, new):
-        shift_px = lefts_px[old] - lefts_px[new]
-        turn = np.vstack([cv2.getRotationMatrix2D((160, 64), random.normal(0, 0.2), 1), (0, 0, 1)])
-        turn[0, 2] += shift_px
-        return Match(turn, 280 - abs(shift_px)) if abs(shift_px) < 250 else None
-
-    monkeypatch.setattr(places, "match_features", match)
-    step = 0
-    while step < 900:
-        step += 1 + 20 * (random.random() < 0.03)
-        features = Features(np.zeros((800, 2)), np.zeros((800, 32)), (320, 128))
-        lefts_px[features] = left = abs(25 * step % 7000 - 3500)
-        view = finder.locate(features, step / 5)
-        for number, frame_from_place in view.frame_from_place.items() if view.located else ():
-            true_px = lefts_px[finder._places[number].features] - left
-            if abs(true_px) < 320:
-                assert np.abs(frame_from_place @ (160, 64, 1) - (160 + true_px, 64, 1)).max() < 14

@@ -1,0 +1,33 @@
+"""Which of many pictures may show the same as this one, for a hundredth of the cost of matching.
+
+Each feature is cut into eight words. Two views of one thing share rare words letter for letter.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ripeline.edge.tracking.features import Features
+
+# With fewer bits all pictures share words, and with more, two views of one thing share none.
+_WORD_BITS = 22
+# So that like bits from different parts of a feature are different words.
+_SALTS = np.arange(8, dtype=np.uint32) * 0x7_9E37
+
+
+def likest_first(features: Features, others: Sequence[Features]) -> list[int]:
+    """Indices into `others`."""
+    if len(others) < 2:
+        return list(range(len(others)))
+    is_here = np.zeros(2**_WORD_BITS, bool)
+    is_here[_words(features)] = True
+    shared = [np.unique(words[is_here[words]]) for words in map(_words, others)]
+    owners = np.repeat(np.arange(len(others)), [len(words) for words in shared])
+    _, word, counts = np.unique(np.concatenate(shared), return_inverse=True, return_counts=True)
+    # A word that many pictures have, as from the rim of a fruit, says little.
+    scores = np.bincount(owners, 1 / counts[word], len(others))
+    return np.argsort(-scores, kind="stable").tolist()
+
+
+def _words(features: Features) -> np.ndarray:
+    return (features.descriptors.view(np.uint32) >> (32 - _WORD_BITS)) ^ _SALTS
