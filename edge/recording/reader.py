@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import BinaryIO
 
 from mcap.exceptions import InvalidMagic, McapError
+from mcap.opcode import Opcode
 from mcap.records import Attachment, Channel, McapRecord, Message
 from mcap.stream_reader import StreamReader
 from pydantic import ValidationError
@@ -16,6 +18,7 @@ from pydantic import ValidationError
 from ripeline.edge.errors import InputError, describe_invalid
 from ripeline.edge.observing.observation import Observation
 from ripeline.edge.recording import messages
+from ripeline.edge.recording.mcap_file import CHUNK_HEADER
 from ripeline.edge.recording.setup import Setup
 from ripeline.edge.sources.frame import Frame
 from ripeline.firmware_bridge.arm import Pick, PickResult
@@ -23,6 +26,7 @@ from ripeline.firmware_bridge.arm import Pick, PickResult
 log = logging.getLogger(__name__)
 
 _PICTURES = (messages.CAMERA, messages.RIGHT_CAMERA, messages.DEPTH, messages.INFRARED)
+_DAMAGE = (McapError, struct.error, ValueError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,12 +114,12 @@ class Recording:
     def _whole_records(self) -> Iterator[McapRecord]:
         try:
             with self.path.open("rb") as file:
-                yield from StreamReader(file, record_size_limit=self.path.stat().st_size).records
+                yield from _records_up_to_damage(file, self.path.stat().st_size)
         except OSError as error:
             raise InputError(f"Cannot read {self.path}: {error.strerror}.") from error
         except InvalidMagic as error:
             raise InputError(f"{self.path} is not an MCAP file.") from error
-        except (McapError, struct.error, ValueError):
+        except _DAMAGE:
             self._note_cut_off()
 
     def _note_cut_off(self) -> None:
@@ -130,3 +134,17 @@ class Recording:
             raise InputError(
                 f"{self.path} is damaged, or from a newer ripeline: {describe_invalid(error)}."
             ) from error
+
+
+def _records_up_to_damage(file: BinaryIO, size: int) -> Iterator[McapRecord]:
+    whole_until = 0
+    try:
+        for record in StreamReader(file, record_size_limit=size).records:
+            yield record
+            whole_until = file.tell()
+    except _DAMAGE:
+        # The library gives nothing of a chunk that is cut off, where the last moments are.
+        file.seek(whole_until)
+        if file.read(CHUNK_HEADER.size)[:1] == bytes([Opcode.CHUNK]):
+            yield from StreamReader(file, skip_magic=True, record_size_limit=size).records
+        raise

@@ -20,12 +20,7 @@ from ripeline.edge.models.model import Model
 from ripeline.edge.observing.observation import Observation
 from ripeline.edge.recording import messages
 from ripeline.edge.recording.foxglove import marks_message
-from ripeline.edge.recording.mcap_file import (
-    McapFile,
-    attachment_bytes,
-    message_bytes,
-    opening_bytes,
-)
+from ripeline.edge.recording.mcap_file import Entry, McapFile
 from ripeline.edge.recording.setup import Setup
 from ripeline.edge.sources.frame import Frame
 from ripeline.firmware_bridge.arm import Pick, PickResult
@@ -56,7 +51,7 @@ class Recorder(Witness):
         self._wall_minus_monotonic_ns = time.time_ns() - time.monotonic_ns()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._picture_slots = threading.Semaphore(_MAX_WAITING_PICTURES)
-        self._queue(lambda: self._append(opening_bytes()))
+        self._queue(lambda: self._file.begin())
         self._thread = threading.Thread(target=self._work, name="recorder", daemon=True)
 
     def begin(self, setup: Setup, models: dict[str, Model]) -> None:
@@ -71,8 +66,7 @@ class Recorder(Witness):
         self._note(messages.SETUP, setup.model_dump(mode="json"))
         contents = {role: model.network.content for role, model in models.items()}
         if sum(map(len, contents.values())) < _MODEL_SHARE * self._max_bytes:
-            attached = [attachment_bytes(*named, self._now_ns()) for named in contents.items()]
-            self._queue(lambda: self._append_extra(b"".join(attached)))
+            self._queue(lambda: self._attach(contents))
 
     def saw(self, frame: Frame, observation: Observation, cases: list[Case]) -> None:
         time_ns = self._now_ns()
@@ -111,7 +105,7 @@ class Recorder(Witness):
 
     def _note(self, topic: str, message: messages.Message) -> None:
         time_ns = self._now_ns()
-        self._queue(lambda: self._append(message_bytes(topic, message, time_ns)))
+        self._queue(lambda: self._append([Entry.of(topic, message, time_ns)]))
 
     def _queue(self, job: _Job) -> None:
         if self._jobs.qsize() > _MAX_WAITING_MESSAGES:
@@ -132,28 +126,30 @@ class Recorder(Witness):
     def _add_pictures(self, frame: Frame, decisions: list[messages.Message], time_ns: int) -> None:
         try:
             pictures = messages.picture_messages(frame, time_ns)
-            self._append_extra(
-                _batch(pictures | {messages.MARKS: marks_message(decisions, time_ns)}, time_ns)
-            )
+            batch = _batch(pictures | {messages.MARKS: marks_message(decisions, time_ns)}, time_ns)
+            if self._has_room_for_extra(_size(batch)):
+                self._append(batch)
         finally:
             self._picture_slots.release()
 
-    def _append_extra(self, records: bytes) -> None:
+    def _attach(self, contents: dict[str, bytes]) -> None:
+        if self._has_room_for_extra(sum(map(len, contents.values()))):
+            for role, content in contents.items():
+                self._file.attach(role, content, self._now_ns())
+
+    def _has_room_for_extra(self, size: int) -> bool:
         """For what replay can do without."""
-        if self.problem:
-            return
-        if cause := self._lack_of_room(len(records), _PICTURE_SHARE, reserve_share=1):
+        if not self.problem and (cause := self._lack_of_room(size, _PICTURE_SHARE, 1)):
             self.problem = f"{cause}, so only decisions are recorded from here"
             log.warning("Recording %s: %s.", self._path, self.problem)
-        else:
-            self._append(records)
+        return not self.problem
 
-    def _append(self, records: bytes) -> None:
+    def _append(self, batch: list[Entry]) -> None:
         # Once one message is left out, later ones could not be replayed.
-        if cause := self._lack_of_room(len(records), 1, reserve_share=0.25):
+        if cause := self._lack_of_room(_size(batch), 1, reserve_share=0.25):
             self._stop(cause)
         if not self._stopped:
-            self._file.append(records)
+            self._file.append(batch)
 
     def _lack_of_room(self, size: int, cap_share: float, reserve_share: float) -> str:
         if self._file.size + size > cap_share * self._max_bytes:
@@ -169,8 +165,12 @@ class Recorder(Witness):
             log.warning("Recording %s has %s. Picking goes on.", self._path, self.problem)
 
 
-def _batch(by_topic: dict[str, messages.Message], time_ns: int) -> bytes:
-    return b"".join(message_bytes(topic, message, time_ns) for topic, message in by_topic.items())
+def _batch(by_topic: dict[str, messages.Message], time_ns: int) -> list[Entry]:
+    return [Entry.of(topic, message, time_ns) for topic, message in by_topic.items()]
+
+
+def _size(batch: list[Entry]) -> int:
+    return sum(len(entry.record) for entry in batch)
 
 
 def _move_aside(path: Path) -> None:
