@@ -11,6 +11,9 @@ from ripeline.edge.tracking.features import Features
 
 # With fewer bits all pictures share words, and with more, two views of one thing share none.
 _WORD_BITS = 22
+# Most words are ruled out by a table of their first bits, which fits the processor's cache.
+_SIEVE_BITS = 19
+_UNSIEVED_BITS = _WORD_BITS - _SIEVE_BITS
 # So that like bits from different parts of a feature are different words.
 _SALTS = np.arange(8, dtype=np.uint32) * 0x7_9E37
 
@@ -19,13 +22,17 @@ def likest_first(features: Features, others: Sequence[Features]) -> list[int]:
     """Indices into `others`."""
     if len(others) < 2:
         return list(range(len(others)))
-    is_here = np.zeros(2**_WORD_BITS, bool)
-    is_here[_words(features)] = True
-    shared = [np.unique(words[is_here[words]]) for words in map(_words, others)]
-    owners = np.repeat(np.arange(len(others)), [len(words) for words in shared])
-    _, word, counts = np.unique(np.concatenate(shared), return_inverse=True, return_counts=True)
+    own = _words(features).ravel()
+    may_be_own = np.zeros(2**_SIEVE_BITS, bool)
+    may_be_own[own >> _UNSIEVED_BITS] = True
+    sieved = [np.unique(w[may_be_own[w >> _UNSIEVED_BITS]]) for w in map(_words, others)]
+    owners = np.repeat(np.arange(len(others)), [len(words) for words in sieved])
+    words, which, counts = np.unique(
+        np.concatenate(sieved), return_inverse=True, return_counts=True
+    )
     # A word that many pictures have, as from the rim of a fruit, says little.
-    scores = np.bincount(owners, 1 / counts[word], len(others))
+    weights = np.isin(words, own, kind="sort") / counts
+    scores = np.bincount(owners, weights[which], len(others))
     return np.argsort(-scores, kind="stable").tolist()
 
 
