@@ -89,9 +89,7 @@ def _stages_ms(rig: Rig, detector: Detector, frame: Frame, rounds: int) -> dict[
     rgb, model = frame.pixels, detector.model
     feeds = [model.batch_feeds(batch) for batch in model.batches(detector.tiles(rgb))]
     classifiers = [Classifier(load_model(name, "classify")) for name in rig.models.classifier]
-    perceiver = Perceiver(
-        detector, next(iter(classifiers), None), rig.models.min_score, classifiers[1:]
-    )
+    perceiver = Perceiver(detector, classifiers, rig.models.min_score)
     locator = parts.make_locator(rig)
     observation = Observer(perceiver, locator, sequence=True).observe(frame)
     xyxy_px, jpeg = observation.sightings.found.xyxy_px, jpeg_bytes(frame.rgb)

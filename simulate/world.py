@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ripeline.edge.deciding.case import Case
 from ripeline.edge.errors import InputError
 from ripeline.edge.geometry import poses
-from ripeline.edge.harvest.picker import Case
 from ripeline.edge.sources.frame import Frame
 from ripeline.firmware_bridge.arm import Arm, Pick
 from ripeline.simulate import robot

@@ -98,7 +98,8 @@ def choose_policy(
     if dataset.kind == "photos" or (detector and dataset.kind != "boxes"):
         needed = "boxes" if detector else "classes"
         raise InputError(f"{dataset.path} has no labelled {needed} to set a threshold with.")
-    perceiver = detector and Perceiver(detector, classifier, min_score if classifier else None)
+    classifiers = [classifier] if classifier else []
+    perceiver = detector and Perceiver(detector, classifiers, min_score if classifier else None)
     namer = perceiver or classifier
     if namer is None:
         raise InputError("Give the --classifier or --detector whose threshold is to be set.")

@@ -8,7 +8,7 @@ from ripeline.edge.harvest import parts
 from ripeline.edge.models.loading import load_model
 from ripeline.edge.models.model import Model, Network
 from ripeline.edge.observing.observation import Observer
-from ripeline.edge.perception.perceiver import DETECTOR, Perceiver, classifier_role
+from ripeline.edge.perception.perceiver import Perceiver, by_role
 from ripeline.edge.recording.messages import Message, case_message
 from ripeline.edge.recording.reader import Asked, Recording, Seen
 from ripeline.edge.recording.setup import RecordedModel
@@ -68,6 +68,4 @@ def recorded_model(recording: Recording, role: str) -> Model:
 
 
 def model_names(rig: Rig) -> dict[str, str]:
-    """By role."""
-    names = {DETECTOR: rig.models.detector} if rig.models.detector else {}
-    return names | {classifier_role(i): name for i, name in enumerate(rig.models.classifier)}
+    return by_role(rig.models.detector, rig.models.classifier)

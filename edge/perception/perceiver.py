@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from ripeline.edge.sources.frame import Frame
 
 DETECTOR = "detector"
 
+_T = TypeVar("_T")
+
 
 @dataclass(frozen=True, eq=False)
 class Sightings:
@@ -32,7 +35,7 @@ class Sightings:
 
 
 class Perceiver:
-    """`classifier` names the fruit, and `others` tell more of it.
+    """The first of the `classifiers` names the fruit, and the others tell more of it.
 
     With no detector, each frame is classified whole, as one fruit.
     """
@@ -40,10 +43,10 @@ class Perceiver:
     def __init__(
         self,
         detector: Detector | None,
-        classifier: Classifier | None = None,
+        classifiers: Sequence[Classifier] = (),
         min_score: float | None = None,
-        others: Sequence[Classifier] = (),
     ) -> None:
+        classifier = next(iter(classifiers), None)
         namer = classifier or detector
         if namer is None:
             raise InputError(
@@ -51,7 +54,7 @@ class Perceiver:
             )
         self.detector = detector
         self.classifier = classifier
-        self._classifiers = [classifier, *others] if classifier else []
+        self._classifiers = classifiers
         if min_score is None:
             min_score = detector.card.thresholds.score if detector else 0
         self.min_score = min_score
@@ -67,10 +70,8 @@ class Perceiver:
     @property
     def models(self) -> dict[str, Model]:
         """By role."""
-        detector = {DETECTOR: self.detector.model} if self.detector else {}
-        return detector | {
-            classifier_role(index): one.model for index, one in enumerate(self._classifiers)
-        }
+        detector = self.detector.model if self.detector else None
+        return by_role(detector, [one.model for one in self._classifiers])
 
     @classmethod
     def of(
@@ -82,7 +83,7 @@ class Perceiver:
         """From the `models` of another."""
         detector = Detector(models[DETECTOR], fruit_px) if DETECTOR in models else None
         classifiers = [Classifier(model) for role, model in models.items() if role != DETECTOR]
-        return cls(detector, next(iter(classifiers), None), min_score, classifiers[1:])
+        return cls(detector, classifiers, min_score)
 
     @classmethod
     def load(
@@ -96,12 +97,11 @@ class Perceiver:
         threads_per_tile: int = 1,
     ) -> "Perceiver":
         """The last two are for the detector. Crops are small, and are classified on the CPU."""
-        models = {}
+        model = None
         if detector:
-            models[DETECTOR] = load_model(detector, "detect", None, accelerator, threads_per_tile)
+            model = load_model(detector, "detect", None, accelerator, threads_per_tile)
         names = [classifier] if isinstance(classifier, str | Path) else classifier or ()
-        for index, name in enumerate(names):
-            models[classifier_role(index)] = load_model(name, "classify")
+        models = by_role(model, [load_model(name, "classify") for name in names])
         return cls.of(models, min_score, fruit_px)
 
     def look_at(self, frame: Frame) -> Sightings:
@@ -124,8 +124,11 @@ class Perceiver:
         return Sightings(named, by_trait[0], tuple(by_trait[1:]), mask)
 
 
-def classifier_role(index: int) -> str:
-    return f"classifier {index + 1}" if index else "classifier"
+def by_role(detector: _T | None, classifiers: Sequence[_T]) -> dict[str, _T]:
+    named = {DETECTOR: detector} if detector else {}
+    for number, classifier in enumerate(classifiers, 1):
+        named["classifier" if number == 1 else f"classifier {number}"] = classifier
+    return named
 
 
 def _whole(rgb: np.ndarray) -> Detections:

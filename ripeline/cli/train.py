@@ -26,6 +26,9 @@ Data = Annotated[Path, typer.Option(help="Labelled photos: YOLO, COCO, VOC, mask
 Out = Annotated[
     Path, typer.Option(metavar="FILE", help="A .keras, or an .onnx for a classical --arch.")
 ]
+Steps = Annotated[
+    int | None, typer.Option(min=1, help="[default: 1,500 to 12,000, by the amount of data]")
+]
 Weights = Annotated[
     str | None,
     typer.Option(
@@ -58,9 +61,7 @@ def detector(
     arch: Annotated[Arch, typer.Option(help="The backbone.")] = DetectorOptions.arch,
     weights: Weights = None,
     minutes: Minutes = None,
-    steps: Annotated[
-        int | None, typer.Option(min=1, help="[default: 1,500 to 12,000, by the amount of data]")
-    ] = None,
+    steps: Steps = None,
     scale: Annotated[
         float | None,
         typer.Option(min=0.01, max=4, help="Resize photos by this. [default: by fruit size]"),

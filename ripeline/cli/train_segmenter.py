@@ -14,6 +14,7 @@ from ripeline.cli.train import (
     NoNir,
     Out,
     Seed,
+    Steps,
     Weights,
     label_rules,
     summary,
@@ -43,9 +44,7 @@ def segmenter(
     ] = SegmenterOptions.arch,
     weights: Weights = None,
     minutes: Minutes = None,
-    steps: Annotated[
-        int | None, typer.Option(min=1, help="[default: 1,500 to 12,000, by the amount of data]")
-    ] = None,
+    steps: Steps = None,
     scale: Annotated[
         float | None,
         typer.Option(min=0.01, max=4, help="Resize photos by this. [default: by fruit and wires]"),

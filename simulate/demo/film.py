@@ -9,10 +9,10 @@ import cv2
 import numpy as np
 from av.container import OutputContainer
 
+from ripeline.edge.deciding.case import Case
 from ripeline.edge.deciding.policy import Action
 from ripeline.edge.files import written_whole
 from ripeline.edge.geometry import poses
-from ripeline.edge.harvest.picker import Case
 from ripeline.edge.outputs.drawing import Colour, draw_box
 from ripeline.edge.perception.classifier import cut_out
 from ripeline.edge.sources.frame import Frame

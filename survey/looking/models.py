@@ -69,8 +69,8 @@ class Models:
         return key_of(importlib.metadata.version("ripeline"), digests, self.min_score)
 
     def perceiver(self, threads: int) -> Perceiver:
-        classifier = Classifier(self.classifier.opened(threads)) if self.classifier else None
-        return Perceiver(Detector(self.detector.opened(threads)), classifier, self.min_score)
+        classifiers = [Classifier(self.classifier.opened(threads))] if self.classifier else []
+        return Perceiver(Detector(self.detector.opened(threads)), classifiers, self.min_score)
 
     def settled(
         self,
