@@ -27,10 +27,21 @@ _PICTURE = (
     ),
 )
 _OUTLINE = _record(
-    timestamp=_TIME, type=_NUMBER, points=_list(_POINT), outline_color=_COLOUR, thickness=_NUMBER
+    timestamp=_TIME,
+    type=_NUMBER,
+    points=_list(_POINT),
+    outline_color=_COLOUR,
+    outline_colors=_list(_COLOUR),
+    fill_color=_COLOUR,
+    thickness=_NUMBER,
 )
 _LABEL = _record(
-    timestamp=_TIME, position=_POINT, text=_TEXT, font_size=_NUMBER, text_color=_COLOUR
+    timestamp=_TIME,
+    position=_POINT,
+    text=_TEXT,
+    font_size=_NUMBER,
+    text_color=_COLOUR,
+    background_color=_COLOUR,
 )
 _CASE = _record(fruit=_NUMBER, action=_TEXT, reason=_TEXT, waits_for=_TEXT, sent=_FLAG)
 
@@ -42,7 +53,7 @@ SCHEMAS: dict[str, tuple[str, Message]] = {
     messages.INFRARED: _PICTURE,
     messages.MARKS: (
         "foxglove.ImageAnnotations",
-        _record(points=_list(_OUTLINE), texts=_list(_LABEL)),
+        _record(circles=_list(_record()), points=_list(_OUTLINE), texts=_list(_LABEL)),
     ),
     messages.OBSERVATIONS: (
         "ripeline.Detections",
@@ -69,9 +80,12 @@ def marks_message(cases: list[Message], time_ns: int) -> Message:
         ]
         colour = dict(zip("rgba", (*_COLOURS[case["action"]], 1), strict=True))
         outline = {"type": _LINE_LOOP, "points": corners, "thickness": 2, "outline_color": colour}
-        outlines.append(at | outline | {"outline_colors": []})
+        outlines.append(at | outline | {"outline_colors": [], "fill_color": _black(0)})
         text = f"{case['fruit']} {case['class']}"
-        labels.append(
-            at | {"position": corners[0], "text": text, "font_size": 14, "text_color": colour}
-        )
+        label = {"position": corners[0], "text": text, "font_size": 14, "text_color": colour}
+        labels.append(at | label | {"background_color": _black(0.6)})
     return {"circles": [], "points": outlines, "texts": labels}
+
+
+def _black(opacity: float) -> Message:
+    return {"r": 0, "g": 0, "b": 0, "a": opacity}
