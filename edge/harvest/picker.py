@@ -148,8 +148,10 @@ class Picker:
             return decision
         if not (case.fruit.confirmed or self._single_look):
             return Decision(Action.LOOK_AGAIN, "not yet sure that it is a fruit")
-        if case.fruit.only_in_fringe or case.fruit.by_drifted_fruit:
-            return Decision(Action.LOOK_AGAIN, "it may have been tried from an earlier path")
+        if case.fruit.only_in_fringe or case.fruit.near_drifted_fruit:
+            return Decision(
+                Action.LOOK_AGAIN, "it may have been tried before the camera lost its place"
+            )
         if case.fruit.tried_earlier:
             return _TRIED_EARLIER
         twins = (self._cases.get(other.number) for other in case.fruit.may_be)

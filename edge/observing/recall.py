@@ -14,7 +14,9 @@ _MIN_INLIERS = 16
 # A bare or blurred picture proves nothing, so at first the camera counts as not having moved.
 _FIRST_FRAMES = 5
 _NEIGHBOURS = 3
-_LIKEST = 6
+_LIKEST = 3
+# Beyond this many, scenes take turns at being compared for likeness.
+_COMPARED = 128
 
 
 class Recall:
@@ -49,7 +51,10 @@ class Recall:
         # Scenes are in the order of the row, so the next to show is beside one that just did.
         steps = range(-_NEIGHBOURS, _NEIGHBOURS + 1)
         beside = {index + step for index in self._last_seen for step in steps}
-        likest = likest_first(features, [scene.features for scene in self._scenes])[:_LIKEST]
+        shares = count // _COMPARED + 1
+        share = range(self._frames % shares, count, shares)
+        order = likest_first(features, [self._scenes[index].features for index in share])
+        likest = [share[rank] for rank in order[:_LIKEST]]
         return sorted(index for index in beside.union(likest) if 0 <= index < count)
 
     def _unprovable(self, features: Features) -> list[Scene]:

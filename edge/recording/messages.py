@@ -122,7 +122,7 @@ def observation_from(message: Message) -> Observation:
             forgotten=tuple(view["forgotten"]),
             matched=tuple(view["matched"]),
             adrift=view["adrift"],
-            doubt_px={int(place): doubt_px for place, doubt_px in view["doubt_px"].items()},
+            doubt_px={int(place): doubt_px for place, doubt_px in view.get("doubt_px", {}).items()},
         ),
         positions=np.reshape(message["positions"], (-1, 3)),
         errors_mm=_array(message["errors_mm"]),

@@ -1,6 +1,6 @@
 """Image features, and the motion between two frames that they show."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -9,11 +9,16 @@ import numpy as np
 _WORKING_PIXELS = 320 * 180
 _FEATURE_COUNT = 800
 _MIN_INLIERS = 10
+# Unrelated frames full of look-alike fruit agree on up to 15 features.
+_SURE_INLIERS = 24
 # Generous, because fruit at different depths do not move quite alike.
 _INLIER_SHARE_OF_FRAME = 0.022
 _MAX_ZOOM = 2.5
 # Of the misfit, what comes from the lens or from depth, and so does not average out.
 _BIAS_SHARE = 0.1
+_STILL_SHARE_OF_FRAME = 0.005
+_CELLS = 8  # along each side
+_PATCH_SHARE = 0.35
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +37,10 @@ class Match:
     new_from_old: np.ndarray  # (3, 3): shift, turn and zoom
     inliers: int
     turn_variance: float  # in radians squared; the zoom's, as a share, is the same
+
+    @property
+    def sure(self) -> bool:
+        return self.inliers >= _SURE_INLIERS
 
 
 def find_features(rgb: np.ndarray) -> Features:
@@ -59,21 +68,45 @@ def match_features(old: Features, new: Features) -> Match | None:
     rows = np.flatnonzero(distances[:, 0] < 0.85 * distances[:, 1])
     # Many features that all match one would agree on a zoom to a point.
     old_rows, first = np.unique(nearest[rows, 0], return_index=True)
-    if len(old_rows) < _MIN_INLIERS:
-        return None
     old_px, new_px = old.points_px[old_rows], new.points_px[rows[first]]
+    match, agree = _fit(old_px, new_px, new.frame_px)
+    if not (match and _is_still_patch(old_px[agree], new_px[agree], new)):
+        return match
+    # A gripper or a bracket lies in the same spot of every frame, whatever is behind it.
+    behind, _ = _fit(old_px[~agree], new_px[~agree], new.frame_px)
+    if behind and behind.sure:
+        return behind
+    return replace(match, inliers=min(match.inliers, _SURE_INLIERS - 1))
+
+
+def _fit(
+    old_px: np.ndarray, new_px: np.ndarray, frame_px: tuple[int, int]
+) -> tuple[Match | None, np.ndarray]:
+    """The motion that most of these pairs agree on, and which of them do."""
+    nobody = np.zeros(len(old_px), bool)
+    if len(old_px) < _MIN_INLIERS:
+        return None, nobody
     transform, inliers = cv2.estimateAffinePartial2D(
-        old_px,
-        new_px,
-        ransacReprojThreshold=_INLIER_SHARE_OF_FRAME * max(new.frame_px),
-        maxIters=1000,
+        old_px, new_px, ransacReprojThreshold=_INLIER_SHARE_OF_FRAME * max(frame_px), maxIters=1000
     )
     if transform is None or inliers.sum() < _MIN_INLIERS:
-        return None
+        return None, nobody
     if not 1 / _MAX_ZOOM < np.hypot(*transform[:, 0]) < _MAX_ZOOM:
-        return None
-    old_px, new_px = old_px[inliers[:, 0] > 0], new_px[inliers[:, 0] > 0]
+        return None, nobody
+    agree = inliers[:, 0] > 0
+    old_px, new_px = old_px[agree], new_px[agree]
     miss_px2 = np.mean((old_px @ transform[:, :2].T + transform[:, 2] - new_px) ** 2)
     spread_px2 = np.mean((new_px - new_px.mean(axis=0)) ** 2)
     turn_variance = miss_px2 / spread_px2 * (1 / len(new_px) + _BIAS_SHARE) / 2
-    return Match(np.vstack([transform, (0, 0, 1)]), len(new_px), float(turn_variance))
+    return Match(np.vstack([transform, (0, 0, 1)]), len(new_px), float(turn_variance)), agree
+
+
+def _is_still_patch(old_px: np.ndarray, new_px: np.ndarray, new: Features) -> bool:
+    """Whether these pairs have not moved, and cover only a small part of what has features."""
+    if np.median(np.abs(new_px - old_px).max(axis=1)) > _STILL_SHARE_OF_FRAME * max(new.frame_px):
+        return False
+
+    def cells(points_px: np.ndarray) -> int:
+        return len(np.unique((points_px / new.frame_px * _CELLS).astype(int) @ (1, _CELLS + 1)))
+
+    return cells(new_px) < _PATCH_SHARE * cells(new.points_px)

@@ -14,13 +14,14 @@ _LASTING_S = 60.0
 def needless(
     places: PlaceMap, current: Place, in_sight: dict[Place, Pose], time_s: float
 ) -> list[Place]:
+    """By the first of three rules that names any. The next frame gets to the others."""
     frame_px = current.features.frame_px
     others = {place: pose for place, pose in in_sight.items() if place is not current}
     outdated = [
         place
         for place, link in current.links.items()
         if place in others
-        and time_s - max(current.made_at_s, place.held_at_s) > _LASTING_S
+        and time_s - max(current.made_at_s, place.held_at_s or 0) > _LASTING_S
         and shift_share(link.here_from_there, frame_px) < _SAME_SPOT_SHIFT
     ]
     on_this_spot = [

@@ -11,6 +11,7 @@ _MIN_PRESENCE = 0.55
 # One gap adds only this many misses, because a leaf may hide a fruit for long.
 _MAX_MISSES_IN_A_ROW = 3
 _FADE_FRAMES = 30
+_FLICKER_FRAMES = 3  # a gap this short does not break a track
 # A sighting weighs its score plus a bonus, so two fair boxes confirm a fruit, or three faint ones.
 _SIGHTING_BONUS = 0.1
 _CONFIRMING_WEIGHT = 1.05
@@ -33,11 +34,13 @@ class Fruit:
     first_frame: int = -1
     last_frame: int = -1
     firm_frame: int = -1  # the last in which its box was surely its own
+    back_frame: int = -1  # the one in which it first showed, or showed again after a while
+    step_px: np.ndarray = field(default_factory=lambda: np.zeros(2))  # its own motion in a frame
     wanted: bool = False  # once it has been judged worth picking, it is never dropped
     tried: bool = False  # for good, unless the arm says that it never started
     tried_earlier: bool = False  # by another run
     only_in_fringe: bool = True  # so far; see fringe.py
-    by_drifted_fruit: bool = False  # in this frame, it is where drift may have put a tried one
+    near_drifted_fruit: bool = False  # in this frame, it is where drift may have put a tried one
     double: bool = False  # it turned out to be an older fruit under a second number
     # Wanted fruit that were missing near this one, and were not seen together with it since.
     may_be: list["Fruit"] = field(default_factory=list)
@@ -63,15 +66,25 @@ class Fruit:
     def faded(self) -> bool:
         return self.misses_in_a_row >= _FADE_FRAMES and not self.counted
 
+    def was_away(self, frame: int) -> bool:
+        return frame - self.firm_frame > _FLICKER_FRAMES + 1
+
     def note_sighting(self, frame: int, score: float, clear: bool) -> None:
         if not self.sightings:
-            self.first_frame = self.firm_frame = frame
+            self.first_frame = self.firm_frame = self.back_frame = frame
+        if frame - self.last_frame > _FLICKER_FRAMES + 1:
+            self.back_frame = frame
         self.sightings += 1
         self.clear_sightings += clear
         self.weight += clear * (score + _SIGHTING_BONUS)
         self.misses_in_a_row = 0
         self.last_frame = frame
-        self.by_drifted_fruit = False
+        self.near_drifted_fruit = False
+
+    def note_firm(self, frame: int, off_px: np.ndarray) -> None:
+        """`off_px`: from where it was expected to where it is."""
+        self.step_px = (self.step_px + off_px / (frame - self.firm_frame)) / 2
+        self.firm_frame = frame
 
     def note_miss(self) -> None:
         self.misses_in_a_row += 1

@@ -3,6 +3,8 @@
 Two tracks near one spot are surely two fruit only if one frame has shown both.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from ripeline.edge import boxes
@@ -14,6 +16,10 @@ from ripeline.edge.tracking.fruit import Expected, Fruit
 _MISTAKABLE_SIZES = 1.0
 _BESIDE_SIZES = 2.0
 _IN_ITS_SPOT_SHARE = 0.5
+# A lens bends positions most at the edge, so two that have just come in may yet prove near.
+_SETTLING_FRAMES = 5
+_CARRIED_SIZES = 0.1  # a frame; a box's jitter averages to less
+_CARRIED_FRAMES = 15
 
 
 class Lookalikes:
@@ -27,45 +33,71 @@ class Lookalikes:
 
     def mark(self, expected: Expected, lost: bool) -> None:
         """`lost`: the camera has just lost its place, so any new fruit may be any missing one."""
-        anywhere = np.array([lost and one.first_frame == self._frame for one in self._seen], bool)
         missing = np.array([one.firm_frame != self._frame for one in expected.fruit], bool)
-        for row in np.flatnonzero(missing & in_or_by_frame(expected.xyxy_px, self._frame_px)):
-            self._mark_near(expected.fruit[row], expected.xyxy_px[row], anywhere)
+        nearby = expected.take(
+            np.flatnonzero(missing & in_or_by_frame(expected.xyxy_px, self._frame_px))
+        )
+        if lost:
+            suspects = list(dict.fromkeys(s for one in nearby.fruit for s in _suspects(one)))
+            for fruit in self._seen:
+                if fruit.first_frame == self._frame:
+                    fruit.may_be = suspects
+        self._mark_near(nearby)
+        self._mark_near(self._carried_on(nearby))
         for row in np.flatnonzero(missing & expected.vague):
-            if expected.fruit[row].tried:
-                self._mark_fringe(
-                    expected.fruit[row], expected.xyxy_px[row], expected.drift_px[row]
-                )
+            if (one := expected.fruit[row]).tried:
+                self._mark_fringe(one, expected.xyxy_px[row], expected.drift_px[row])
         self._note_seen_together()
 
-    def _mark_near(self, missing: Fruit, missing_px: np.ndarray, anywhere: np.ndarray) -> None:
-        suspects = [missing] if missing.wanted else missing.may_be
-        if not suspects:
-            return
-        sizes_px = np.maximum(boxes.sizes(self._seen_px), boxes.sizes(missing_px))
-        near = self._distances_px(missing_px) < _MISTAKABLE_SIZES * sizes_px
-        in_its_spot = boxes.share_of_smaller(self._seen_px, missing_px) > _IN_ITS_SPOT_SHARE
-        for index in np.flatnonzero(near | in_its_spot | anywhere):
-            fruit = self._seen[index]
-            if fruit is not missing and (in_its_spot[index] or not fruit.was_seen_beside(missing)):
-                fruit.may_be = list(dict.fromkeys(fruit.may_be + suspects))
+    def _carried_on(self, missing: Expected) -> Expected:
+        """Those that were moving, as on a belt, at where they would be by now."""
+        frames = np.array([self._frame - one.firm_frame for one in missing.fruit])
+        steps_px = np.reshape([one.step_px for one in missing.fruit], (-1, 2))
+        moving = np.linalg.norm(steps_px, axis=1) > _CARRIED_SIZES * boxes.sizes(missing.xyxy_px)
+        onward = replace(missing, xyxy_px=missing.xyxy_px + np.tile(steps_px * frames[:, None], 2))
+        return onward.take(np.flatnonzero(moving & (frames <= _CARRIED_FRAMES)))
+
+    def _mark_near(self, missing: Expected) -> None:
+        count, both_px = len(self._seen), np.concatenate([self._seen_px, missing.xyxy_px])
+        i, j = boxes.touching_pairs(_grown(both_px, _BESIDE_SIZES))
+        i, j = i[(i < count) & (j >= count)], j[(i < count) & (j >= count)]
+        apart_px = np.linalg.norm(boxes.centres(both_px[i]) - boxes.centres(both_px[j]), axis=1)
+        near = apart_px < _MISTAKABLE_SIZES * np.maximum(*boxes.sizes(both_px[[i, j]]))
+        in_its_spot = boxes.share_of_smaller(both_px[i], both_px[j]) > _IN_ITS_SPOT_SHARE
+        for pair in np.flatnonzero(near | in_its_spot):
+            fruit, other = self._seen[i[pair]], missing.fruit[j[pair] - count]
+            # One that was followed here from afar, as on a belt, is not the one that was here.
+            settling = _SETTLING_FRAMES if other.misses_in_a_row < _SETTLING_FRAMES else 1
+            just_came = self._frame - fruit.back_frame < settling
+            mistakable = in_its_spot[pair] or (just_came and not fruit.was_seen_beside(other))
+            if mistakable and fruit is not other and _suspects(other):
+                fruit.may_be = list(dict.fromkeys(fruit.may_be + _suspects(other)))
 
     def _mark_fringe(self, tried: Fruit, tried_px: np.ndarray, drift_px: float) -> None:
-        """Further inside the frame, the tried fruit's place would have been found."""
-        near = self._distances_px(tried_px) < drift_px + _MISTAKABLE_SIZES * boxes.sizes(tried_px)
+        """Mark the fruit in the fringe that drift may have taken this one to.
+
+        Further inside the frame, its place would have been found.
+        """
+        apart_px = np.linalg.norm(boxes.centres(self._seen_px) - boxes.centres(tried_px), axis=1)
+        near = apart_px < drift_px + _MISTAKABLE_SIZES * boxes.sizes(tried_px)
         towards = np.sign(boxes.centres(tried_px) / self._frame_px - 0.5)
         on_its_side = (outer_side(self._seen_px, self._frame_px) == towards).any(axis=1)
         for index in np.flatnonzero(near & on_its_side):
-            self._seen[index].by_drifted_fruit |= not self._seen[index].was_seen_beside(tried)
+            self._seen[index].near_drifted_fruit |= not self._seen[index].was_seen_beside(tried)
 
     def _note_seen_together(self) -> None:
         rows = [row for row, one in enumerate(self._seen) if one.firm_frame == self._frame]
         firm, firm_px = [self._seen[row] for row in rows], self._seen_px[rows]
-        margins_px = np.outer(boxes.sizes(firm_px) * (_BESIDE_SIZES - 1) / 2, (-1, -1, 1, 1))
-        for i, j in zip(*boxes.touching_pairs(firm_px + margins_px), strict=True):
+        for i, j in zip(*boxes.touching_pairs(_grown(firm_px, _BESIDE_SIZES)), strict=True):
             firm[i].note_seen_beside(firm[j])
         for fruit in firm:
             fruit.may_be = [other for other in fruit.may_be if other.firm_frame != self._frame]
 
-    def _distances_px(self, box_px: np.ndarray) -> np.ndarray:
-        return np.linalg.norm(boxes.centres(self._seen_px) - boxes.centres(box_px), axis=1)
+
+def _suspects(missing: Fruit) -> list[Fruit]:
+    return [missing] if missing.wanted else missing.may_be
+
+
+def _grown(xyxy_px: np.ndarray, sizes: float) -> np.ndarray:
+    """So that two of them touch if they are less than this many sizes apart."""
+    return xyxy_px + np.outer(boxes.sizes(xyxy_px) * (sizes - 1) / 2, (-1, -1, 1, 1))

@@ -22,10 +22,9 @@ _VAGUE_SHARE_OF_FRAME = 0.006
 class Place:
     number: int
     features: Features
-    stretch: int  # the places of one stretch are joined by links
     matched_at: int  # the frame in which it was last found
     made_at_s: float
-    held_at_s: float  # when it was last a good landmark
+    held_at_s: float | None = None  # when it was last a good landmark
     links: dict["Place", "Link"] = field(default_factory=dict, repr=False)
 
 
@@ -59,9 +58,8 @@ class PlaceMap:
         return len(self._places)
 
     def add(self, features: Features, frame: int, time_s: float) -> Place:
-        """It is a stretch of its own until it is linked."""
         number = next(self._numbers)
-        self._places[number] = Place(number, features, number, frame, time_s, time_s)
+        self._places[number] = Place(number, features, frame, time_s)
         return self._places[number]
 
     def link(self, matches: Mapping[Place, Match]) -> None:
@@ -69,13 +67,9 @@ class PlaceMap:
         for (here, to_here), (there, to_there) in itertools.combinations(matches.items(), 2):
             here_from_there = np.linalg.inv(to_here.new_from_old) @ to_there.new_from_old
             _offer(here, there, here_from_there, to_here.turn_variance + to_there.turn_variance)
-        if len(stretches := {place.stretch for place in matches}) > 1:
-            for place in self:
-                if place.stretch in stretches:
-                    place.stretch = min(stretches)
 
     def remove(self, place: Place) -> None:
-        """Its surest neighbour takes its links over, so that the stretch stays whole."""
+        """Its surest neighbour takes its links over, so that what it joined stays joined."""
         del self._places[place.number]
         for neighbour in place.links:
             del neighbour.links[place]
@@ -89,7 +83,7 @@ class PlaceMap:
 
 
 def lay_out(matches: Mapping[Place, Match], frame_px: tuple[int, int]) -> dict[Place, Pose]:
-    """Where each place of the matched ones' stretch lies in the frame."""
+    """Where the matched places lie in the frame, and all that links lead to from them."""
     centre = np.array([*np.divide(frame_px, 2), 1])
     spread_px2 = math.hypot(*frame_px) ** 2 / 16
 

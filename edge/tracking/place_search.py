@@ -13,7 +13,11 @@ _BESIDE_SHIFT = 1.2  # in frames
 
 
 def worth_matching(
-    features: Features, places: list[Place], expected: dict[Place, Pose], turn: int, lost: bool
+    features: Features,
+    places: list[Place],
+    expected: dict[Place, Pose],
+    search_number: int,
+    lost: bool,
 ) -> list[Place]:
     shifts = {
         place: shift_share(expected[place].frame_from_place, features.frame_px)
@@ -24,8 +28,8 @@ def worth_matching(
     # The lane beside this one, or the start of a loop, shows only along an edge.
     vague = [place for place in nearest if expected[place].is_vague(features.frame_px)]
     if len(places) > _COMPARED and not lost:
-        turns = len(places) // _COMPARED + 1
-        places = list(dict.fromkeys(nearest + places[turn % turns :: turns]))
+        shares = len(places) // _COMPARED + 1
+        places = list(dict.fromkeys(nearest + places[search_number % shares :: shares]))
     likest = [places[i] for i in likest_first(features, [place.features for place in places])]
     unexpected = [place for place in likest if shifts.get(place, 1) >= 1]
     chosen = [p for kind in (nearest, vague, likest, unexpected) for p in kind[:_OF_EACH_KIND]]

@@ -16,8 +16,6 @@ from ripeline.edge.tracking.place_search import worth_matching
 from ripeline.edge.tracking.view import View, shift_share
 
 _STRONG_INLIERS = 60
-# Unrelated frames full of look-alike fruit agree on up to 15 features.
-_SURE_INLIERS = 24
 _UNBROKEN_S = 1.5
 # In radians, or as a share:
 _MAX_STEP_TURN_OR_ZOOM = 0.4
@@ -25,6 +23,7 @@ _AS_EXPECTED_TURN_OR_ZOOM = 0.1
 # As shares of the frame:
 _NEW_PLACE_SHIFT = 0.3
 _SEARCH_SHIFT = 0.1
+_STILL_SHIFT = 0.01
 _AS_EXPECTED_SHIFT = 0.2
 _IN_SIGHT_SHIFT = 1.6
 
@@ -63,6 +62,9 @@ class PlaceFinder:
             self._note_found(matches, features, time_s)
         else:
             matches |= self._revisit(features, bool(followed), unbroken)
+            if unbroken and self._shows_only_noise(matches, features):
+                self._current.features, self._previous = features, None
+                return self._view(self._expected(), located=False)
             if not matches:  # the best guess is that the camera has not moved
                 guessed = self._expected()
             self._settle(features, matches, time_s)
@@ -83,7 +85,7 @@ class PlaceFinder:
         motion = _surprise(match, self._pose(self._current))
         # A chance match has any turn and zoom. A camera has little of either from frame to frame.
         plausible = unbroken and _turn_or_zoom(motion) < _MAX_STEP_TURN_OR_ZOOM
-        if match.inliers < _SURE_INLIERS and not plausible:
+        if not (match.sure or plausible):
             return None
         self._since_search = motion @ self._since_search
         return match
@@ -104,6 +106,20 @@ class PlaceFinder:
             if match and _believable(match, expected, followed, just_seen, features.frame_px):
                 matches[place] = match
         return matches
+
+    def _shows_only_noise(self, matches: dict[Place, Match], features: Features) -> bool:
+        """Noise on a bare background gives features, but no two frames agree on them.
+
+        The fruit must then stay with one place, as they do when there are no features at all.
+        """
+        assert self._current
+        unproven = not self._current.links and self._current.held_at_s is None
+        return unproven and all(
+            place is self._current
+            and not match.sure
+            and shift_share(match.new_from_old, features.frame_px) < _STILL_SHIFT
+            for place, match in matches.items()
+        )
 
     def _settle(self, features: Features, matches: dict[Place, Match], time_s: float) -> None:
         """Take in what a search found, and choose the place to follow."""
@@ -178,7 +194,7 @@ def _believable(
     match: Match, expected: Pose | None, followed: bool, just_seen: bool, frame_px: tuple[int, int]
 ) -> bool:
     """The fewer features agree on a match, the less it may go against what was expected."""
-    if match.inliers >= (_STRONG_INLIERS if expected and followed else _SURE_INLIERS):
+    if match.inliers >= _STRONG_INLIERS or (match.sure and not (expected and followed)):
         return True
     if expected is None:
         return False
@@ -187,7 +203,7 @@ def _believable(
     # Along a narrow overlap, a few clusters of features can agree on a wrong turn.
     if _turn_or_zoom(surprise) > _AS_EXPECTED_TURN_OR_ZOOM + leeway:
         return False
-    if match.inliers >= _SURE_INLIERS:
+    if match.sure:
         return True
     needed = just_seen or not followed or expected.is_vague(frame_px)
     return needed and shift_share(surprise, frame_px) < _AS_EXPECTED_SHIFT + leeway

@@ -24,8 +24,8 @@ _PART_SHARE = 0.5
 _DOUBLE_SHARE = 0.7
 # A frame can miss a fruit only if this much of it should be inside.
 _IN_VIEW_SHARE = 0.5
-# How many standard errors a place may be off. Those of a wide lens add up, and do not cancel.
-_DOUBTS = 4
+# How far off a place may be. It is generous, as the errors from a wide lens all lean one way.
+_STANDARD_ERRORS = 4
 # With less overlap than this, on average, between boxes and expected fruit, the view is in doubt.
 _GOOD_FIT = 0.3
 _SURE_FIT = 0.55
@@ -125,7 +125,7 @@ class Tracker:
                 anchored_px = np.array([fruit.xyxy_place_px for fruit in here])
                 expected_px.append(moved_boxes(view.frame_from_place[place], anchored_px))
         doubts_px = np.array([view.doubt_px.get(fruit.place, 0) for fruit in known], float)
-        return Expected(known, np.concatenate(expected_px), _DOUBTS * doubts_px)
+        return Expected(known, np.concatenate(expected_px), _STANDARD_ERRORS * doubts_px)
 
     def _associate(
         self, found: Detections, expected: Expected, view: View, frame_px: tuple[int, int]
@@ -162,13 +162,16 @@ class Tracker:
 
         So one that comes back stays where it was, until its place is sure and a box fits it well.
         """
-        fits = ~expected.vague & (boxes.iou(found_px, expected.xyxy_px) > _FIRM_FIT)
+        away = np.array([one.was_away(self._frame) for one in expected.fruit], bool)
+        fits = ~expected.vague & (~away | (boxes.iou(found_px, expected.xyxy_px) > _FIRM_FIT))
         returning = [one.tried and one.firm_frame < self._frame - 1 for one in expected.fruit]
         rows = np.flatnonzero(fits | ~np.array(returning, bool))
         firm = expected.take(rows)
-        self._anchor(firm.fruit, completed(found_px[rows], firm.xyxy_px, frame_px), view)
-        for fruit in firm.fruit:
-            fruit.firm_frame = self._frame
+        whole_px = completed(found_px[rows], firm.xyxy_px, frame_px)
+        self._anchor(firm.fruit, whole_px, view)
+        offs_px = boxes.centres(whole_px) - boxes.centres(firm.xyxy_px)
+        for fruit, off_px in zip(firm.fruit, offs_px, strict=True):
+            fruit.note_firm(self._frame, off_px)
 
     def _anchor(self, fruit: list[Fruit], xyxy_px: np.ndarray, view: View) -> None:
         # A fruit stays with a place that is still in the picture: the newest may be a passing leaf.

@@ -122,6 +122,32 @@ def test_waking_among_other_old_places_leaves_the_fringe_too():
     assert pick.position[:2] == (320, 200)
 
 
+@pytest.mark.parametrize("missed", [(8, 10), (8, 9, 10, 11, 12)])
+def test_a_tried_fruit_on_a_belt_is_not_picked_again_after_missed_detections(missed):
+    scene = Scene()
+    frames = [[] if step in missed else [(60 + 10 * step, 200)] for step in range(30)]
+    assert sum(len(scene.harvest(1, *centres_px)) for centres_px in frames) == 1
+
+
+def test_a_fruit_that_a_belt_carries_past_the_spot_of_a_picked_one_is_picked():
+    scene = Scene()
+    assert len(scene.harvest(4, (200, 200))) == 1
+    for x in range(20, 260, 10):
+        scene.harvest(1, (x, 232), unfit="the frame is too dark")
+    assert len(scene.harvest(4, (260, 232))) == 1
+
+
+@pytest.mark.parametrize(("turned", "picks"), [(False, 2), (True, 1)])
+def test_after_a_blackout_the_sides_are_left_only_if_the_camera_has_turned(turned, picks):
+    scene = Scene()
+    assert len(scene.harvest(4, (320, 240))) == 1
+    for down_px in (0, -300 * turned):
+        pose = np.array([[1, 0, -400], [0, 1, down_px], [0, 0, 1.0]])
+        scene.look(view=View(0, {0: pose}, located=True))
+    elsewhere = seen_from(7, {7: 0}, adrift=True)
+    assert len(scene.harvest(6, (320, 40), (320, 240), view=elsewhere)) == picks
+
+
 def test_poor_frames_give_no_picks_and_say_why():
     scene = Scene()
     assert scene.harvest(9, (100, 200), unfit="the frame is too dark") == []

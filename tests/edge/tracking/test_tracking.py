@@ -133,3 +133,32 @@ def test_fruit_on_a_plain_noisy_background_are_known_again_after_a_blackout():
     for _ in range(15):
         camera.show(BLACK)
     assert look() == before[0]
+
+
+def test_a_gripper_that_is_always_in_view_does_not_pass_for_a_place():
+    camera = Camera()
+    squares = np.random.default_rng(0).integers(0, 2, (12, 15, 1), np.uint8) * 200 + 20
+    gripper, show = np.kron(squares, np.ones((8, 8, 3), np.uint8)), camera.show
+
+    def show_behind_gripper(rgb, xyxy_px):
+        rgb[-96:, 180:300] = gripper
+        return show(rgb, xyxy_px)
+
+    camera.show = show_behind_gripper
+    for x in [*range(0, 1000, 60), None, *range(400, -1, -60)]:
+        if x is None:
+            camera.time_s += 3
+        else:
+            camera.look(x)
+    camera.assert_one_identity_each()
+
+
+def test_a_fruit_that_the_arm_hides_on_a_plain_noisy_background_is_known_again():
+    camera, random, seen = Camera(), np.random.default_rng(0), []
+    for frame in range(24):
+        fruit = [(200, 100, 14, "ripe")][: frame % 8 < 5]
+        tray = with_fruit(np.full((270, 480, 3), 120, np.uint8), fruit)
+        noisy = (tray + random.normal(0, 7, (270, 480, 1))).astype(np.uint8)
+        seen += camera.show(noisy, boxes_of(fruit))
+    assert find_features(noisy).usable
+    assert len(set(seen)) == 1
