@@ -91,7 +91,11 @@ class Lookalikes:
         for i, j in zip(*boxes.touching_pairs(_grown(firm_px, _BESIDE_SIZES)), strict=True):
             firm[i].note_seen_beside(firm[j])
         for fruit in firm:
-            fruit.may_be = [other for other in fruit.may_be if other.firm_frame != self._frame]
+            fruit.may_be = [other for other in fruit.may_be if not self._is_surely_here(other)]
+
+    def _is_surely_here(self, fruit: Fruit) -> bool:
+        """Not if its box may be that of yet another fruit, which is missing."""
+        return all(one.firm_frame == self._frame for one in (fruit, *fruit.may_be))
 
 
 def _suspects(missing: Fruit) -> list[Fruit]:

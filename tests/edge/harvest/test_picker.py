@@ -129,6 +129,15 @@ def test_a_tried_fruit_on_a_belt_is_not_picked_again_after_missed_detections(mis
     assert sum(len(scene.harvest(1, *centres_px)) for centres_px in frames) == 1
 
 
+def test_a_lost_track_that_takes_another_fruits_box_does_not_clear_its_double():
+    scene = Scene()
+    assert len(scene.harvest(4, (100, 200), (100, 290))) == 2
+    scene.harvest(4, (134, 200), (100, 290))  # the first is knocked aside, and gets a new number
+    for y in (268, 246):
+        scene.harvest(1, (134, 200), (100, y))
+    assert scene.harvest(6, (134, 200), (100, 212)) == []
+
+
 def test_a_fruit_that_a_belt_carries_past_the_spot_of_a_picked_one_is_picked():
     scene = Scene()
     assert len(scene.harvest(4, (200, 200))) == 1
