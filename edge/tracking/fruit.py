@@ -1,5 +1,6 @@
 """One fruit, and the evidence that it is really there."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,6 +18,7 @@ _SIGHTING_BONUS = 0.1
 _CONFIRMING_WEIGHT = 1.05
 _SURE_WEIGHT = 0.7
 _COUNTING_WEIGHT = 0.5
+_CARRIED_SIZES_A_FRAME = 0.1
 _VAGUE_SIZES = 0.5
 
 
@@ -34,8 +36,9 @@ class Fruit:
     first_frame: int = -1
     last_frame: int = -1
     firm_frame: int = -1  # the last in which its box was surely its own
-    back_frame: int = -1  # the one in which it first showed, or showed again after a while
-    step_px: np.ndarray = field(default_factory=lambda: np.zeros(2))  # its own motion in a frame
+    # Its own motion, apart from the camera's: in a frame, and since it was last away.
+    step_px: np.ndarray = field(default_factory=lambda: np.zeros(2))
+    way_px: np.ndarray = field(default_factory=lambda: np.zeros(2))
     wanted: bool = False  # once it has been judged worth picking, it is never dropped
     tried: bool = False  # for good, unless the arm says that it never started
     tried_earlier: bool = False  # by another run
@@ -66,14 +69,17 @@ class Fruit:
     def faded(self) -> bool:
         return self.misses_in_a_row >= _FADE_FRAMES and not self.counted
 
+    def is_carried(self, size_px: float) -> bool:
+        """Whether it moves against the scene, as on a belt."""
+        quick = math.hypot(*self.step_px) > _CARRIED_SIZES_A_FRAME * size_px
+        return quick or math.hypot(*self.way_px) > size_px
+
     def was_away(self, frame: int) -> bool:
         return frame - self.firm_frame > _FLICKER_FRAMES + 1
 
     def note_sighting(self, frame: int, score: float, clear: bool) -> None:
         if not self.sightings:
-            self.first_frame = self.firm_frame = self.back_frame = frame
-        if frame - self.last_frame > _FLICKER_FRAMES + 1:
-            self.back_frame = frame
+            self.first_frame = self.firm_frame = frame
         self.sightings += 1
         self.clear_sightings += clear
         self.weight += clear * (score + _SIGHTING_BONUS)
@@ -84,6 +90,7 @@ class Fruit:
     def note_firm(self, frame: int, off_px: np.ndarray) -> None:
         """`off_px`: from where it was expected to where it is."""
         self.step_px = (self.step_px + off_px / (frame - self.firm_frame)) / 2
+        self.way_px = np.zeros(2) if self.was_away(frame) else self.way_px + off_px
         self.firm_frame = frame
 
     def note_miss(self) -> None:

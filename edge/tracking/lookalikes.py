@@ -16,9 +16,6 @@ from ripeline.edge.tracking.fruit import Expected, Fruit
 _MISTAKABLE_SIZES = 1.0
 _BESIDE_SIZES = 2.0
 _IN_ITS_SPOT_SHARE = 0.5
-# A lens bends positions most at the edge, so two that have just come in may yet prove near.
-_SETTLING_FRAMES = 5
-_CARRIED_SIZES = 0.1  # a frame; a box's jitter averages to less
 _CARRIED_FRAMES = 15
 
 
@@ -50,10 +47,11 @@ class Lookalikes:
         self._note_seen_together()
 
     def _carried_on(self, missing: Expected) -> Expected:
-        """Those that were moving, as on a belt, at where they would be by now."""
+        """Those that were being carried, at where they would be by now."""
         frames = np.array([self._frame - one.firm_frame for one in missing.fruit])
         steps_px = np.reshape([one.step_px for one in missing.fruit], (-1, 2))
-        moving = np.linalg.norm(steps_px, axis=1) > _CARRIED_SIZES * boxes.sizes(missing.xyxy_px)
+        sizes_px = boxes.sizes(missing.xyxy_px)
+        moving = np.array(list(map(Fruit.is_carried, missing.fruit, sizes_px)), bool)
         onward = replace(missing, xyxy_px=missing.xyxy_px + np.tile(steps_px * frames[:, None], 2))
         return onward.take(np.flatnonzero(moving & (frames <= _CARRIED_FRAMES)))
 
@@ -62,14 +60,15 @@ class Lookalikes:
         i, j = boxes.touching_pairs(_grown(both_px, _BESIDE_SIZES))
         i, j = i[(i < count) & (j >= count)], j[(i < count) & (j >= count)]
         apart_px = np.linalg.norm(boxes.centres(both_px[i]) - boxes.centres(both_px[j]), axis=1)
-        near = apart_px < _MISTAKABLE_SIZES * np.maximum(*boxes.sizes(both_px[[i, j]]))
+        sizes_px = boxes.sizes(both_px)
+        near = apart_px < _MISTAKABLE_SIZES * np.maximum(sizes_px[i], sizes_px[j])
         in_its_spot = boxes.share_of_smaller(both_px[i], both_px[j]) > _IN_ITS_SPOT_SHARE
         for pair in np.flatnonzero(near | in_its_spot):
             fruit, other = self._seen[i[pair]], missing.fruit[j[pair] - count]
-            # One that was followed here from afar, as on a belt, is not the one that was here.
-            settling = _SETTLING_FRAMES if other.misses_in_a_row < _SETTLING_FRAMES else 1
-            just_came = self._frame - fruit.back_frame < settling
-            mistakable = in_its_spot[pair] or (just_came and not fruit.was_seen_beside(other))
+            # One that was carried here from afar is not the one that was here.
+            mistakable = in_its_spot[pair] or not (
+                fruit.was_seen_beside(other) or fruit.is_carried(sizes_px[i[pair]])
+            )
             if mistakable and fruit is not other and _suspects(other):
                 fruit.may_be = list(dict.fromkeys(fruit.may_be + _suspects(other)))
 
