@@ -25,6 +25,7 @@ from ripeline.edge.observing.memory import Memory
 from ripeline.edge.observing.observation import Observation, Observer
 from ripeline.edge.rig.tables import Rig
 from ripeline.edge.sources.frame import Frame, Source
+from ripeline.edge.watchdog import report_alive
 from ripeline.firmware_bridge.arm import Arm, Outcome
 
 log = logging.getLogger(__name__)
@@ -106,6 +107,7 @@ class Loop:
                 if self._worth_a_look(frame):
                     self._looks += 1
                     self._take(frame)
+                report_alive()
         self._finished = True
 
     def _worth_a_look(self, frame: Frame) -> bool:

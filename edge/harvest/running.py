@@ -9,21 +9,21 @@ from pathlib import Path
 
 from ripeline.edge.deciding.policy import Policy
 from ripeline.edge.dispatching.arms import Arms
-from ripeline.edge.errors import InputError
+from ripeline.edge.errors import InputError, JobError
 from ripeline.edge.files import refuse_if_input
 from ripeline.edge.harvest import parts
 from ripeline.edge.harvest.astray import Astray
 from ripeline.edge.harvest.loop import Loop, Simulation, Summary
 from ripeline.edge.harvest.picker import Picker
-from ripeline.edge.harvest.watchdog import Watchdog
 from ripeline.edge.harvest.witness import Witness
-from ripeline.edge.observing.memory import Memory, homes_of, homes_of_plugged_in
+from ripeline.edge.observing.memory import Home, Memory, homes_of, homes_of_plugged_in
 from ripeline.edge.observing.observation import Observer
 from ripeline.edge.perception.perceiver import Perceiver
 from ripeline.edge.recording.recorder import Recorder
 from ripeline.edge.recording.setup import Setup
 from ripeline.edge.rig.tables import Rig
 from ripeline.edge.sources.frame import Source
+from ripeline.edge.watchdog import is_watched
 from ripeline.firmware_bridge.arm import Arm
 from ripeline.firmware_bridge.connect import open_arm
 
@@ -66,7 +66,7 @@ def run_rig(
             arms = [simulation.attach(arm, index) for index, arm in enumerate(arms)]
         remember_s = rig.policy.remember_s
         memory = Memory(homes.values(), remember_s, forget) if homes and remember_s else None
-        astray = Astray(homes if len(arms) > 1 else {})
+        astray = _open_astray(rig, homes)
         earlier_unknown = [
             replace(pick, arm=index)
             for index, arm in enumerate(() if forget else arms)
@@ -76,7 +76,7 @@ def run_rig(
         crew = Arms(arms, picker.stations)
         earlier = memory.earlier if memory else ()
         observer = Observer(perceiver, locator, source.sequence, earlier, rig.approach)
-        witnesses = [Watchdog(), astray, *witnesses]
+        witnesses = [astray, *witnesses]
         if recorder:
             recorder.begin(
                 Setup.of(rig, perceiver.models, picker, source.sequence), perceiver.models
@@ -94,6 +94,18 @@ def _say_what_runs(rig: Rig, policy: Policy) -> None:
         log.info("No detector is given, so each frame is classified whole.")
     if not policy.wanted:
         log.info("No --pick class is given, so fruit are only counted.")
+
+
+def _open_astray(rig: Rig, homes: dict[int, Home]) -> Astray:
+    """Where a hand has stopped matters to other arms, and to a camera that it carries."""
+    carries_camera = rig.geometry is not None and rig.geometry.mount == "arm"
+    astray = Astray(homes if len(rig.every_arm) > 1 or carries_camera else {})
+    if carries_camera and astray.earlier and is_watched():
+        raise JobError(
+            "The last pick did not end well, so it is not known where the camera on the arm is. "
+            "Bring the arm back to `look_from_mm`, and run by hand until a pick is done."
+        )
+    return astray
 
 
 def _open_arms(

@@ -1,15 +1,22 @@
+import itertools
 import json
 import os
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
+from ripeline import SimpleArm
+from ripeline.edge.errors import JobError
 from ripeline.edge.harvest.running import run_rig
-from ripeline.edge.rig.reading import load_rig
+from ripeline.edge.rig.reading import load_rig, rig_from
+from ripeline.edge.sources.cameras.device import CameraError
+from ripeline.edge.sources.cameras.live import LiveSource
+from ripeline.edge.sources.frame import Frame
 from tests.made_up import foliage, scattered_fruit, with_fruit, write_video
 
 
@@ -82,6 +89,54 @@ def test_systemd_hears_of_the_frames(ripeline, tmp_path, orchard_video, blob_det
         environment = os.environ | {"NOTIFY_SOCKET": f"@ripeline-test-{os.getpid()}"}
         ripeline("run", "--source", orchard_video, "--detector", blob_detector, env=environment)
         assert systemd.recv(100, socket.MSG_DONTWAIT).split() == [b"READY=1", b"WATCHDOG=1"]
+
+
+def test_systemd_hears_from_a_run_that_waits_for_its_camera(monkeypatch):
+    openings = []
+
+    def stream():
+        openings.append(len(openings))
+        if len(openings) in (2, 3):
+            raise CameraError("unplugged")
+        yield Frame(foliage(64, 64, seed=len(openings)), time.monotonic(), "camera")
+        time.sleep(0.3)
+
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(f"\0ripeline-camera-{os.getpid()}")
+        monkeypatch.setenv("NOTIFY_SOCKET", f"@ripeline-camera-{os.getpid()}")
+        assert len(list(itertools.islice(LiveSource("made-up", stream), 2))) == 2
+        assert all(b"WATCHDOG=1" in systemd.recv(100, socket.MSG_DONTWAIT) for _ in range(3))
+
+
+def test_a_service_does_not_start_with_its_camera_on_an_arm_that_went_astray(
+    monkeypatch, orchard_video, blob_detector
+):
+    class Gripper(SimpleArm):
+        def __init__(self, works):
+            super().__init__()
+            self._works = works
+
+        def take(self, pick):
+            return self._works
+
+    geometry = {"fov_deg": 60, "distance_mm": 500, "camera_mm": (0, 0, 0), "mount": "arm"}
+    tables = {
+        "camera": {"source": str(orchard_video)},
+        "models": {"detector": str(blob_detector)},
+        "policy": {"pick": ["ripe"]},
+        "geometry": geometry | {"look_from_mm": (0, 0, 0)},
+        "arm": {"workspace": {"min_mm": (0, -900, -900), "max_mm": (900, 900, 900)}},
+    }
+
+    def picks(works, as_service):
+        monkeypatch.setenv("NOTIFY_SOCKET", "@ripeline-nobody" * as_service)
+        return run_rig(rig_from(tables), True, forget=True, arms=[Gripper(works)]).picks
+
+    assert picks(works=False, as_service=True)["failed"]
+    with pytest.raises(JobError, match="by hand"):
+        picks(works=True, as_service=True)
+    assert picks(works=True, as_service=False)["done"]
+    assert picks(works=True, as_service=True)["done"]
 
 
 def test_a_later_run_that_drives_back_along_the_row_picks_nothing_again(

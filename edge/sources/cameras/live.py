@@ -22,6 +22,7 @@ import numpy as np
 from ripeline.edge.errors import InputError
 from ripeline.edge.sources.cameras.device import CameraError, Stream
 from ripeline.edge.sources.frame import Frame
+from ripeline.edge.watchdog import report_alive
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +78,7 @@ class LiveSource:
                     self.problem, opening.abandoned = cause, True
                     time.sleep(_REOPEN_PAUSE_S)
                     if self._hung_threads() < _MAX_HUNG_THREADS:
+                        report_alive()  # past that limit, only a new process can help
                         opening = self._open()
         finally:
             opening.abandoned = True

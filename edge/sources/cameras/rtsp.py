@@ -36,7 +36,8 @@ def rtsp_frames(address: str, settings: CameraSettings) -> Generator[Frame, None
                     yield Frame(picture.to_ndarray(format="rgb24"), time_s, "camera")
     except av.FFmpegError as error:
         # Not the whole error, which repeats the address with its password.
-        raise CameraError(f"{error.strerror}; check its address, password and network") from None
+        cause = "it does not answer" if isinstance(error, av.ExitError) else error.strerror
+        raise CameraError(f"{cause}; check its address, password and network") from None
 
 
 class _StreamClock:
