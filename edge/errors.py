@@ -27,5 +27,7 @@ def describe_invalid(error: ValidationError) -> str:
     for problem in error.errors():
         key = ".".join(map(str, problem["loc"]))
         text = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "tuple_type":
+            text = "must be a list in square brackets, with commas between"
         problems.append(f"{key}: {text}" if key else text)
     return "; ".join(problems)

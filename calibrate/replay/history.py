@@ -1,6 +1,8 @@
 """What became of each fruit in one run, and how two runs over the same frames differ."""
 
-from collections import Counter
+import math
+import statistics
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,13 +13,18 @@ from ripeline.edge.deciding.policy import Action
 from ripeline.edge.detections import Detections
 from ripeline.edge.recording.messages import Message
 
+_AIMED_ELSEWHERE_MM = 10
+
 
 @dataclass(eq=False)
 class Story:
     """`verdict` is the first decision to pick the fruit, or else the last one about it."""
 
     verdict: Message
+    frame: int  # that of the verdict
     counted: bool = False
+    could_go: bool = False  # whether, in any frame, it needed only a free arm
+    waits_for: str = ""  # else the last thing that held it back
     # Its largest box in a frame whose picture was recorded.
     best_frame: int | None = None
     best_xyxy_px: np.ndarray = field(default_factory=lambda: np.zeros(4))
@@ -31,6 +38,7 @@ class Story:
 class Change:
     before: Story | None
     after: Story | None
+    aim_moved_mm: float = 0
 
     @property
     def why(self) -> str:
@@ -41,7 +49,13 @@ class Change:
         was, now = self.before.verdict, self.after.verdict
         if was["class"] != now["class"]:
             return f"was {was['class']}, now {now['class']}"
-        return "decided otherwise" if was["action"] != now["action"] else "not replayed exactly"
+        if was["action"] != now["action"]:
+            return "decided otherwise"
+        if self.before.could_go != self.after.could_go:
+            return "no longer held back" if self.after.could_go else "now held back"
+        if self.aim_moved_mm:
+            return f"aimed {self.aim_moved_mm:.0f} mm away"
+        return "not replayed exactly"
 
 
 class Comparison:
@@ -50,14 +64,15 @@ class Comparison:
     def __init__(self) -> None:
         self.before: dict[int, Story] = {}
         self.after: dict[int, Story] = {}
-        self._same_box: Counter[tuple[int, int]] = Counter()
+        # For each frame in which two fruit have the same box, how far apart their positions are.
+        self._same_box: dict[tuple[int, int], list[float]] = defaultdict(list)
 
     def add(
         self, frame: int, has_picture: bool, before: list[Message], after: list[Message]
     ) -> None:
         for stories, cases in ((self.before, before), (self.after, after)):
             for case in cases:
-                _continue(stories, case, frame if has_picture else None)
+                _continue(stories, case, frame, has_picture)
         # Numbers differ between runs, so a fruit is known by the boxes that the two share.
         before_px, after_px = (
             np.reshape([c["xyxy_px"] for c in cases], (-1, 4)) for cases in (before, after)
@@ -67,29 +82,35 @@ class Comparison:
             after, match_boxes(Detections(after_px, ones, ones), before_px), strict=True
         ):
             if row >= 0:
-                self._same_box[before[row]["fruit"], case["fruit"]] += 1
+                apart = math.dist(before[row]["position"], case["position"])
+                self._same_box[before[row]["fruit"], case["fruit"]].append(apart)
 
-    def changes(self) -> list[Change]:
+    def changes(self, compare_aims: bool) -> list[Change]:
         """Those that change a pick come first."""
         before, after = dict(self.before), dict(self.after)
-        pairs: list[tuple[Story | None, Story | None]] = []
-        for (old, new), _ in self._same_box.most_common():
+        changes = []
+        for (old, new), apart_mm in sorted(self._same_box.items(), key=lambda pair: -len(pair[1])):
             if old in before and new in after:
-                pairs.append((before.pop(old), after.pop(new)))
-        pairs += [(story, None) for story in before.values()]
-        pairs += [(None, story) for story in after.values()]
-        changes = [Change(*map(_if_counted, pair)) for pair in pairs]
-        changes = [c for c in changes if _outcome(c.before) != _outcome(c.after)]
-        return sorted(changes, key=lambda c: _to_pick(c.before) == _to_pick(c.after))
+                was, now = _if_counted(before.pop(old)), _if_counted(after.pop(new))
+                moved_mm = statistics.median(apart_mm)
+                matters = compare_aims and _goes(was) and moved_mm > _AIMED_ELSEWHERE_MM
+                changes.append(Change(was, now, moved_mm if matters else 0))
+        changes += [Change(_if_counted(story), None) for story in before.values()]
+        changes += [Change(None, _if_counted(story)) for story in after.values()]
+        changes = [c for c in changes if c.aim_moved_mm or _outcome(c.before) != _outcome(c.after)]
+        return sorted(changes, key=lambda c: _goes(c.before) == _goes(c.after))
 
 
-def _continue(stories: dict[int, Story], case: Message, frame: int | None) -> None:
-    story = stories.setdefault(case["fruit"], Story(case))
+def _continue(stories: dict[int, Story], case: Message, frame: int, has_picture: bool) -> None:
+    story = stories.setdefault(case["fruit"], Story(case, frame))
     story.counted = case["counted"]
     if not story.to_pick:
-        story.verdict = case
+        story.verdict, story.frame = case, frame
+    if case["action"] == Action.PICK:
+        story.could_go |= not case["waits_for"]
+        story.waits_for = "" if story.could_go else case["waits_for"]
     xyxy_px = np.array(case["xyxy_px"])
-    if frame is not None and boxes.areas(xyxy_px) > boxes.areas(story.best_xyxy_px):
+    if has_picture and boxes.areas(xyxy_px) > boxes.areas(story.best_xyxy_px):
         story.best_frame, story.best_xyxy_px = frame, xyxy_px
 
 
@@ -97,9 +118,11 @@ def _if_counted(story: Story | None) -> Story | None:
     return story if story and story.counted else None
 
 
-def _outcome(story: Story | None) -> tuple[str, str] | None:
-    return None if story is None else (story.verdict["action"], story.verdict["class"])
+def _outcome(story: Story | None) -> tuple[str, str, bool] | None:
+    if story is None:
+        return None
+    return story.verdict["action"], story.verdict["class"], story.could_go
 
 
-def _to_pick(story: Story | None) -> bool:
-    return story is not None and story.to_pick
+def _goes(story: Story | None) -> bool:
+    return story is not None and story.could_go

@@ -40,6 +40,7 @@ class Replay:
     to_pick: tuple[int, int]  # fruit judged worth picking, before and after
     changes: list[Change]
     from_pictures: bool
+    left_out: int  # frames that were recorded without the picture that was needed
 
 
 def replay(recording: Recording, variation: Variation) -> Replay:
@@ -57,10 +58,11 @@ def replay(recording: Recording, variation: Variation) -> Replay:
         after = Player(recording, rig, _perceiver(rig, new))
     else:
         after = Player(recording, rig, None)
-    comparison, frames, inexact = _play(recording, before, after)
+    comparison, recorded, frames, inexact = _play(recording, before, after)
     if from_pictures and not frames:
         raise InputError(f"{recording.path} holds no pictures, so only the policy can be changed.")
-    changes = comparison.changes()
+    in_mm = rig.unit == recorded_rig.unit == "mm"
+    changes = comparison.changes(compare_aims=in_mm and _optics(rig) != _optics(recorded_rig))
     if not variation:  # then any difference at all is one, even if the verdict stands
         changes = [
             Change(comparison.before.get(n), comparison.after.get(n)) for n in sorted(inexact)
@@ -70,15 +72,15 @@ def replay(recording: Recording, variation: Variation) -> Replay:
         sum(s.to_pick for s in side.values()) for side in (comparison.before, comparison.after)
     )
     fruit = tally.by_class(after.picker.policy.classes)
-    return Replay(frames, fruit, (was, now), changes, from_pictures)
+    return Replay(frames, fruit, (was, now), changes, from_pictures, recorded - frames)
 
 
 def _play(
     recording: Recording, before: Player | None, after: Player
-) -> tuple[Comparison, int, set[int]]:
+) -> tuple[Comparison, int, int, set[int]]:
     """With no `before`, the recorded decisions stand for it.
 
-    Also returns the frames played, and the fruit about which anything differs.
+    Also returns the frames recorded and played, and the fruit about which anything differs.
     """
     players = [player for player in (before, after) if player]
     comparison, played, inexact = Comparison(), 0, set[int]()
@@ -108,7 +110,7 @@ def _play(
         log.warning(
             "%d frames were recorded without a picture, and are left out.", frame + 1 - played
         )
-    return comparison, played, inexact
+    return comparison, frame + 1, played, inexact
 
 
 def _varied(recording: Recording, variation: Variation) -> tuple[Rig, dict[str, Model]]:
@@ -151,5 +153,8 @@ def _perceiver(rig: Rig, models: dict[str, Model]) -> Perceiver:
 
 def _what_sees(rig: Rig, segments: bool) -> tuple[Any, ...]:
     """All of a rig, besides its models, that goes into an observation."""
-    optics = rig.geometry, rig.lens, rig.stereo, rig.colour
-    return rig.camera.fruit_px, rig.models.min_score, optics, segments and rig.approach
+    return rig.camera.fruit_px, rig.models.min_score, _optics(rig), segments and rig.approach
+
+
+def _optics(rig: Rig) -> tuple[Any, ...]:
+    return rig.geometry, rig.lens, rig.stereo, rig.colour

@@ -18,8 +18,10 @@ MAX_SHOWN = 500
 
 def describe(change: Change) -> dict[str, Any]:
     def side(story: Story | None) -> dict[str, Any] | None:
-        keys = ("fruit", "class", "action", "reason")
-        return None if story is None else {key: story.verdict[key] for key in keys}
+        if story is None:
+            return None
+        verdict = {key: story.verdict[key] for key in ("fruit", "class", "action", "reason")}
+        return verdict | {"waits_for": story.waits_for, "frame": story.frame + 1}
 
     return {"why": change.why, "before": side(change.before), "after": side(change.after)}
 
@@ -36,6 +38,7 @@ def write_report(path: Path, recording: Recording, variation: Variation, replay:
         name=recording.path.name,
         variation=variation,
         replay=replay,
+        cut_off=recording.cut_off,
         rows=rows,
     )
     write_whole(path, page)

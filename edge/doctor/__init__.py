@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from ripeline.edge.doctor.install import check_install
-from ripeline.edge.doctor.machine import check_disk, check_heat, check_port
+from ripeline.edge.doctor.machine import check_disk, check_heat, check_port, check_view
 from ripeline.edge.doctor.skipping import NotApplicable
 from ripeline.edge.doctor.vision import Vision
 from ripeline.edge.errors import InputError
@@ -37,6 +37,7 @@ def examine(rig: Rig) -> Iterator[Check]:
         },
         "speed": vision.check_speed,
         "disk": lambda: check_disk(rig),
+        "view": lambda: check_view(rig.view),
         "throttling": check_heat,
     }
     for name, check in checks.items():

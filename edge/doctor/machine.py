@@ -2,12 +2,14 @@
 
 import os
 import shutil
+import socket
 from pathlib import Path
 
 from ripeline.edge.board import cpu_temperature_c, pi_throttling
 from ripeline.edge.doctor.skipping import NotApplicable
 from ripeline.edge.errors import InputError
-from ripeline.edge.rig.tables import Rig
+from ripeline.edge.recording.recorder import check_recording_path
+from ripeline.edge.rig.tables import Rig, ViewTable
 from ripeline.firmware_bridge.connect import DIALECTS, check_arm, split_arm
 from ripeline.firmware_bridge.journal import default_path
 from ripeline.firmware_bridge.settings import ArmSettings
@@ -31,6 +33,8 @@ def check_port(arm: ArmSettings) -> str:
         raise NotApplicable(f"{port} is not opened, as that could move the arm")
     if not Path(port).exists():
         raise InputError(f"There is no port {port}. Check the cable, and `ls /dev/serial/by-id`.")
+    if not Path(port).is_char_device():
+        raise InputError(f"{port} is a file or folder, and no port. See `ls /dev/serial/by-id`.")
     if not os.access(port, os.R_OK | os.W_OK):
         raise InputError(f"No permission to use {port}. Join the dialout group, then log in again.")
     return f"{port} is there; it is not opened, as that could move the arm"
@@ -40,6 +44,7 @@ def check_disk(rig: Rig) -> str:
     arm = rig.every_arm[0]
     needs_mb = {"the journal": (arm.journal or default_path(arm.port or ""), 0.0)}
     if rig.record.file:
+        check_recording_path(rig.record.file)
         needs_mb["the recording"] = (rig.record.file, rig.record.max_mb)
     found = []
     for what, (path, size_mb) in needs_mb.items():
@@ -54,6 +59,19 @@ def check_disk(rig: Rig) -> str:
             )
         found.append(f"{free_mb / 1024:.1f} GB free for {what}")
     return ", ".join(found)
+
+
+def check_view(table: ViewTable) -> str:
+    if not table.on:
+        raise NotApplicable("the rig has no live view")
+    try:
+        socket.create_server((table.host, table.port or 0)).close()
+    except OSError as error:
+        raise InputError(
+            f"The live view cannot be served on {table.host}: {error.strerror}. Under [view], "
+            "choose another `host` or `port`."
+        ) from error
+    return f"can be served on {table.host}"
 
 
 def check_heat() -> str:

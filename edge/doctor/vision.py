@@ -15,6 +15,7 @@ from ripeline.edge.harvest import parts
 from ripeline.edge.observing.observation import Observer
 from ripeline.edge.perception.perceiver import Perceiver
 from ripeline.edge.perception.quality import why_unfit
+from ripeline.edge.perception.scaling import FruitPx
 from ripeline.edge.rig.reading import is_simulated
 from ripeline.edge.rig.tables import Rig
 from ripeline.edge.sources.frame import Frame
@@ -23,6 +24,7 @@ from ripeline.firmware_bridge.connect import split_arm
 _SETTLING_FRAMES = 10
 _TIMED_FRAMES = 3
 _GRID = 9
+_SIZE_LEEWAY = 2.5
 
 
 class Vision:
@@ -69,7 +71,8 @@ class Vision:
                 f"The camera gives {captured.size_px}, not {wanted_px}. "
                 "Set `size_px` to one that it has."
             )
-        return f"{frame.size_px[0]} x {frame.size_px[1]}, {len(found_px)} fruit in view"
+        seen = f"{frame.size_px[0]} x {frame.size_px[1]}, {len(found_px)} fruit in view"
+        return seen if len(found_px) else f"{seen}, so the focus is unchecked"
 
     def check_calibration(self) -> str:
         locator = parts.make_locator(self._rig)
@@ -80,6 +83,8 @@ class Vision:
         if self._frame is None:
             raise NotApplicable("needs the camera")
         size_px = self._frame.size_px
+        if expected_px := locator.fruit_px(size_px):
+            self._check_fruit_size(self._frame, expected_px)
         fruit_px = np.mean(
             locator.fruit_px(size_px) or self._rig.camera.fruit_px or min(size_px) / _GRID
         )
@@ -100,6 +105,23 @@ class Vision:
         return (
             f"{lens}; the middle of the view is near {_point(np.median(self._in_view_mm, axis=0))}"
         )
+
+    def _check_fruit_size(self, frame: Frame, expected_px: FruitPx) -> None:
+        """Also leaves the detector at the scale that a run would use."""
+        if self._perceiver is None or self._perceiver.detector is None:
+            return
+        own = self._perceiver.look_at(frame).found
+        self._perceiver.detector.expect_fruit_px(expected_px)
+        told = self._perceiver.look_at(frame).found
+        if not len(own) or (len(told) and told.score.mean() >= own.score.mean()):
+            return
+        seen_px = float(np.median(boxes.sizes(own.xyxy_px)))
+        if not expected_px[0] / _SIZE_LEEWAY < seen_px < expected_px[1] * _SIZE_LEEWAY:
+            raise InputError(
+                f"The fruit in view are about {seen_px:.0f} px across, but the rig's lengths make "
+                f"them {expected_px[0]:.0f} to {expected_px[1]:.0f}. Check `fruit_mm` and "
+                "`distance_mm`, which are in millimetres."
+            )
 
     def check_workspace(self) -> str:
         stations = Crew(self._rig.every_arm, self._rig.approach, self._rig.crew.apart_mm).stations

@@ -16,6 +16,7 @@ from ripeline.edge.schema import Table
 from ripeline.firmware_bridge.settings import PointMm
 
 Vector = tuple[float, float, float]
+_NEAREST_MM = 20  # no camera focuses nearer, so less is in metres
 _DISTORTION_COUNTS = {"pinhole": (0, 4, 5, 8, 12, 14), "fisheye": (0, 4)}
 
 
@@ -33,6 +34,12 @@ def _has_length(vector: Vector) -> Vector:
     if not any(vector):
         raise ValueError("must not be zero on every axis")
     return vector
+
+
+def _in_millimetres(distance_mm: float) -> float:
+    if not distance_mm >= _NEAREST_MM:
+        raise ValueError(f"is under {_NEAREST_MM} mm. Give every length in millimetres")
+    return distance_mm
 
 
 SizeRange = Annotated[
@@ -94,7 +101,7 @@ class GeometryTable(Table):
     look_from_rpy_deg: Vector = (0, 0, 0)
 
     range_from: Literal["plane", "size", "depth", "stereo"] | None = None
-    distance_mm: PositiveFloat | None = None
+    distance_mm: Annotated[float, AfterValidator(_in_millimetres)] | None = None
     plane_point_mm: PointMm | None = None
     plane_normal: Annotated[Vector, AfterValidator(_has_length)] | None = None
     plane_error_mm: NonNegativeFloat = 0

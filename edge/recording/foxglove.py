@@ -66,6 +66,7 @@ SCHEMAS: dict[str, tuple[str, Message]] = {
     ),
     messages.RESULTS: ("ripeline.PickResult", _record(fruit=_NUMBER, outcome=_TEXT, reason=_TEXT)),
     messages.SERIAL: ("ripeline.Serial", _record(direction=_TEXT, hex=_TEXT, text=_TEXT)),
+    messages.END: ("ripeline.End", _record()),
 }
 
 

@@ -19,7 +19,7 @@ from ripeline.firmware_bridge.arm import Outcome, Pick, PickResult
 
 FORMAT_VERSION = 1
 
-SETUP = "/setup"
+SETUP, END = "/setup", "/end"
 CAMERA, RIGHT_CAMERA, DEPTH = "/camera/image", "/camera/right", "/camera/depth"
 INFRARED, MARKS = "/camera/nir", "/camera/marks"
 OBSERVATIONS, DECISIONS = "/detections", "/decisions"
@@ -141,6 +141,7 @@ def case_message(case: Case, policy: Policy) -> Message:
         "class": name,
         "traits": dict(traits),
         "xyxy_px": case.xyxy_px.astype(float).round(1).tolist(),
+        "position": np.round(case.position, 1).tolist(),
         "action": case.decision.action.value,
         "reason": case.decision.reason,
         "waits_for": case.waits_for,

@@ -82,6 +82,7 @@ class Recording:
         """In the order in which the picker met them."""
         pictures: dict[str, bytes] = {}
         observed: messages.Message = {}
+        topic = ""
         try:
             for topic, record in self._records():
                 if topic in _PICTURES:
@@ -99,6 +100,8 @@ class Recording:
                 elif topic == messages.RESULTS:
                     yield messages.result_from(json.loads(record.data))
         except (ValueError, KeyError, TypeError):
+            self._note_cut_off()
+        if topic != messages.END:
             self._note_cut_off()
 
     def _records(self) -> Iterator[tuple[str, Message | Attachment]]:
@@ -124,7 +127,11 @@ class Recording:
 
     def _note_cut_off(self) -> None:
         if not self.cut_off:
-            log.warning("%s is cut off or damaged. It is read up to that point.", self.path)
+            log.warning(
+                "%s stops before its run did, and is read up to there. The run was killed, the "
+                "size cap or the disk was full, or the file is damaged.",
+                self.path,
+            )
         self.cut_off = True
 
     def _parse_setup(self, data: bytes) -> Setup:

@@ -1,5 +1,6 @@
 """Recording from a thread of its own, so that a slow or full disk never holds the robot up."""
 
+import contextlib
 import logging
 import os
 import queue
@@ -55,13 +56,7 @@ class Recorder(Witness):
         self._thread = threading.Thread(target=self._work, name="recorder", daemon=True)
 
     def begin(self, setup: Setup, models: dict[str, Model]) -> None:
-        """Opens the file, so a start that is refused earlier leaves the last recording alone."""
-        try:
-            _move_aside(self._path)
-            self._file = McapFile(self._path)
-        except OSError as error:
-            raise InputError(f"Cannot record to {self._path}: {error.strerror}.") from error
-        self._thread.start()
+        check_recording_path(self._path)
         self._policy = setup.policy
         self._note(messages.SETUP, setup.model_dump(mode="json"))
         contents = {role: model.network.content for role, model in models.items()}
@@ -69,6 +64,8 @@ class Recorder(Witness):
             self._queue(lambda: self._attach(contents))
 
     def saw(self, frame: Frame, observation: Observation, cases: list[Case]) -> None:
+        if self._thread.ident is None:
+            self._open()
         time_ns = self._now_ns()
         # Cases change with the next frame, so they are read now; the rest can wait.
         decisions = [messages.case_message(case, self._policy) for case in cases]
@@ -95,9 +92,19 @@ class Recorder(Witness):
         )
 
     def close(self) -> None:
+        self._note(messages.END, {})
         self._jobs.put(None)
         if self._thread.is_alive():
             self._thread.join(_CLOSING_S)
+
+    def _open(self) -> None:
+        """At the first frame, so that a start that fails leaves the last recording alone."""
+        try:
+            _move_aside(self._path)
+            self._file = McapFile(self._path)
+        except OSError as error:
+            raise InputError(f"Cannot record to {self._path}: {error.strerror}.") from error
+        self._thread.start()
 
     def _now_ns(self) -> int:
         # A board's wall clock jumps when it finds the network; a recording's must not.
@@ -173,14 +180,20 @@ def _size(batch: list[Entry]) -> int:
     return sum(len(entry.record) for entry in batch)
 
 
+def check_recording_path(path: Path) -> None:
+    try:
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+            if file.read(len(MCAP0_MAGIC)) not in (MCAP0_MAGIC, b""):
+                raise InputError(f"{path} exists, and is not a recording. Choose another name.")
+    except OSError as error:
+        raise InputError(f"Cannot record to {path}: {error.strerror}.") from error
+
+
 def _move_aside(path: Path) -> None:
     """The last recording may be that of the crash which caused this restart."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if not (path.is_file() and path.stat().st_size):
         return
-    with path.open("rb") as file:
-        if file.read(len(MCAP0_MAGIC)) != MCAP0_MAGIC:
-            raise InputError(f"{path} exists, and is not a recording. Choose another name.")
     number = 1
     while (older := path.with_name(f"{path.stem}.{number}{path.suffix}")).exists():
         number += 1

@@ -32,6 +32,7 @@ def replay(
     from ripeline.calibrate.replay import replaying
     from ripeline.calibrate.replay.doubtful import export_doubtful
     from ripeline.calibrate.replay.report import describe, write_report
+    from ripeline.edge.errors import InputError
     from ripeline.edge.files import check_output
     from ripeline.edge.recording.reader import Recording
 
@@ -42,6 +43,8 @@ def replay(
         check_output(
             report, [file, *map(Path, filter(None, (detector, *variation.classifier, rig)))]
         )
+        if report.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"The report is a web page, so give {report} a name ending in .html.")
     exported = export_doubtful(recording, export) if export else None
     done = replaying.replay(recording, variation)
     if report:
@@ -52,6 +55,7 @@ def replay(
         "to_pick": {"before": done.to_pick[0], "after": done.to_pick[1]},
         "changed": len(done.changes),
         "changes": [describe(change) for change in done.changes],
+        "left_out": done.left_out,
         "cut_off": recording.cut_off,
         "report": report and str(report),
         "exported": exported,

@@ -18,6 +18,8 @@ from ripeline.edge.harvest.running import run_rig
 from ripeline.edge.models.card import Thresholds
 from ripeline.edge.recording.reader import Recording
 from ripeline.edge.rig.reading import load_rig
+from ripeline.edge.sources.cameras.device import CameraError
+from ripeline.edge.sources.cameras.live import LiveSource
 from tests import made_up
 
 
@@ -52,6 +54,7 @@ def test_a_recording_holds_the_whole_run(recorded):
 
 def test_replay_gives_the_same_decisions(ripeline, recorded):
     result = json.loads(ripeline("replay", recorded, "--json").stdout)
+    assert not result["cut_off"]
     assert (result["changed"], result["frames"], result["fruit"]) == (
         0,
         24,
@@ -92,6 +95,53 @@ def test_another_rig_is_tried_and_its_port_is_never_opened(recorded, tmp_path):
         '[policy]\nlooks = 15\n[arm]\nport = "grbl:/dev/no-such-port"'
     )
     assert replay(Recording(recorded), Variation(rig=tmp_path / "rig.toml")).to_pick == (8, 0)
+
+
+RIG = """
+[geometry]
+fov_deg = 60
+distance_mm = 500
+camera_mm = [0, {left_mm}, 0]
+[arm.workspace]
+min_mm = [0, -900, -900]
+max_mm = [{reach_mm}, 900, 900]
+"""
+
+
+@pytest.mark.parametrize(
+    ("left_mm", "reach_mm", "why"),
+    [(3, 900, None), (80, 900, "aimed 80 mm away"), (0, 300, "now held back")],
+)
+def test_a_rig_that_aims_elsewhere_or_cannot_reach_changes_the_picks(
+    ripeline, run_options, tmp_path, left_mm, reach_mm, why
+):
+    (tmp_path / "old.toml").write_text(RIG.format(left_mm=0, reach_mm=900))
+    (tmp_path / "new.toml").write_text(RIG.format(left_mm=left_mm, reach_mm=reach_mm))
+    ripeline(*run_options, tmp_path / "old.toml", "--record", tmp_path / "a.mcap")
+    done = ripeline("replay", tmp_path / "a.mcap", "--rig", tmp_path / "new.toml", "--json")
+    result = json.loads(done.stdout)
+    assert [change["why"] for change in result["changes"]] == ([why] * 8 if why else [])
+    assert ("out of reach" in Path(result["report"]).read_text()) == (reach_mm == 300)
+
+
+def test_a_report_never_takes_the_place_of_a_recording(ripeline, recorded, tmp_path):
+    other = shutil.copy(recorded, tmp_path / "other.mcap")
+    assert ".html" in ripeline("replay", recorded, "--out", other, status=2).stderr
+    assert other.read_bytes() == recorded.read_bytes()
+
+
+def test_a_camera_that_never_starts_leaves_the_last_recording_alone(
+    recorded, tmp_path, blob_detector
+):
+    def unplugged():
+        raise CameraError("unplugged")
+
+    path = shutil.copy(recorded, tmp_path / "run.mcap")
+    rig = load_rig(None, {"models.detector": blob_detector, "record.file": path})
+    with pytest.raises(InputError, match="unplugged"):
+        run_rig(rig, source=LiveSource("made-up", unplugged))
+    assert list(tmp_path.glob("*.mcap")) == [path]
+    assert path.read_bytes() == recorded.read_bytes()
 
 
 def test_doubtful_crops_become_a_dataset(tmp_path, orchard_video, blob_detector):
@@ -158,3 +208,4 @@ def test_a_disk_that_takes_no_more_does_not_stop_the_picking(ripeline, run_optio
     assert json.loads(done.stdout)["picks"]["done"] == 8
     assert "Picking goes on" in done.stderr
     assert 0 < topics(tmp_path / "a.mcap").count("/decisions") < 24
+    assert json.loads(ripeline("replay", tmp_path / "a.mcap", "--json").stdout)["cut_off"]

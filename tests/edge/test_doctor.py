@@ -56,7 +56,17 @@ def test_every_failure_is_listed_in_one_pass(ripeline, rig_file):
     [
         ("blobs.onnx", "gone.onnx", "models", "gone.onnx"),
         ("day.png", "night.png", "camera", "too dark"),
-        ("distance_mm = 500", "distance_mm = 0.5", "workspace", "millimetres"),
+        ("distance_mm = 500", "distance_mm = 50", "workspace", "millimetres"),
+        (
+            "distance_mm = 500",
+            "distance_mm = 500, fruit_mm = [500, 700]",
+            "calibration",
+            "fruit_mm",
+        ),
+        ("[arm]", '[arm]\nport = "grbl:/"', "port", "no port"),
+        ("[arm]", 'record = {file = "day.png"}\n[arm]', "disk", "not a recording"),
+        ("[arm]", 'record = {file = "."}\n[arm]', "disk", "directory"),
+        ("[arm]", 'view = {on = true, host = "::1"}\n[arm]', "view", "host"),
         (
             "[arm]",
             "lens = {size_px = [640, 360], fx = 500, fy = 500, cx = 320, cy = 180}\n[arm]",
@@ -71,6 +81,15 @@ def test_every_failure_is_listed_in_one_pass(ripeline, rig_file):
 def test_each_fault_is_named_with_its_fix(rig_file, old, new, check, advice):
     found = failures(rig_file, old, new)
     assert list(found) == [check] and advice in found[check]
+
+
+def test_a_rig_in_metres_is_refused(rig_file):
+    with pytest.raises(InputError, match="in millimetres"):
+        failures(rig_file, "distance_mm = 500", "distance_mm = 0.5")
+
+
+def test_fruit_of_the_size_that_the_rig_gives_pass(rig_file):
+    assert not failures(rig_file, "distance_mm = 500", "distance_mm = 500, fruit_mm = [40, 60]")
 
 
 def test_a_port_whose_opening_would_move_the_arm_is_left_shut(rig_file):
