@@ -44,9 +44,8 @@ def lanes(length_px, apart_px):
 @dataclass(frozen=True)
 class Journey:
     frames: int
-    seen: int  # true fruit that a frame showed whole
-    counted: int
-    picked: int
+    ripe: int  # true fruit that a frame showed whole and ripe
+    picked: int  # of those
     repeated: int
 
 
@@ -94,7 +93,7 @@ def travel(path_px, seed, laps=1.0, barrel=0.0, blackout_chance=0.0, ripening=(0
     leaves, truth_px = foliage(width, height, seed), boxes_of(fruit)
     ripe_at = random.uniform(*ripening, len(fruit))
     picker, places = Picker(picking_the_first(CLASSES), Dispatch()), PlaceFinder()
-    frames, seen, tries, painted = 0, set(), Counter(), None
+    frames, ripe, tries, painted = 0, set(), Counter(), None
     for step, frame_from_scene in _poses(corners_px, laps, blackout_chance, random):
         class_ids = (step < ripe_at).astype(int)
         if painted != class_ids.sum():
@@ -115,6 +114,5 @@ def travel(path_px, seed, laps=1.0, barrel=0.0, blackout_chance=0.0, ripening=(0
         while pick := picker.next_pick(time_s):
             tries[rows[np.linalg.norm(centres_px - pick.position[:2], axis=1).argmin()]] += 1
         frames += 1
-        seen.update(np.flatnonzero((cut_px == whole_px).all(axis=1)))
-    counted = sum(picker.tally().classes.values())
-    return Journey(frames, len(seen), counted, len(tries), sum(tries.values()) - len(tries))
+        ripe.update(np.flatnonzero((cut_px == whole_px).all(axis=1) & (class_ids == 0)))
+    return Journey(frames, len(ripe), len(ripe & set(tries)), tries.total() - len(tries))
