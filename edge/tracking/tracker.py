@@ -30,6 +30,7 @@ _STANDARD_ERRORS = 4
 _GOOD_FIT = 0.3
 _SURE_FIT = 0.55
 _FIRM_FIT = 0.4  # of one box
+_OWN_MOTION_SHARE = 0.7
 # A camera that loses its place this soon after a fix has not gone far.
 SAME_SCENE_S = 1.5
 
@@ -170,6 +171,10 @@ class Tracker:
         whole_px = completed(found_px[rows], firm.xyxy_px, frame_px)
         self._anchor(firm.fruit, whole_px, view)
         offs_px = boxes.centres(whole_px) - boxes.centres(firm.xyxy_px)
+        motion = view.frame_from(self._last_view) if self._last_view else None
+        if motion is not None:  # a share of the camera's motion shows as theirs, by lens or depth
+            slides_px = boxes.centres(moved_boxes(motion, whole_px)) - boxes.centres(whole_px)
+            offs_px[np.hypot(*offs_px.T) < _OWN_MOTION_SHARE * np.hypot(*slides_px.T)] = 0
         for fruit, off_px in zip(firm.fruit, offs_px, strict=True):
             fruit.note_firm(self._frame, off_px)
 

@@ -146,15 +146,16 @@ def test_a_fruit_that_a_belt_carries_past_the_spot_of_a_picked_one_is_picked():
     assert len(scene.harvest(4, (260, 232))) == 1
 
 
-@pytest.mark.parametrize(("turned", "picks"), [(False, 2), (True, 1)])
+@pytest.mark.parametrize(("turned", "picks"), [("never", 2), ("before", 1), ("in the dark", 1)])
 def test_after_a_blackout_the_sides_are_left_only_if_the_camera_has_turned(turned, picks):
     scene = Scene()
     assert len(scene.harvest(4, (320, 240))) == 1
-    for down_px in (0, -300 * turned):
+    for down_px in (0, -300 * (turned == "before")):
         pose = np.array([[1, 0, -400], [0, 1, down_px], [0, 0, 1.0]])
         scene.look(view=View(0, {0: pose}, located=True))
-    elsewhere = seen_from(7, {7: 0}, adrift=True)
-    assert len(scene.harvest(6, (320, 40), (320, 240), view=elsewhere)) == picks
+    scene.look(view=seen_from(7, {7: 0}, adrift=True))
+    onward = seen_from(7, {7: -50 if turned != "in the dark" else 50}, adrift=True)
+    assert len(scene.harvest(6, (320, 40), (320, 240), view=onward)) == picks
 
 
 def test_poor_frames_give_no_picks_and_say_why():
