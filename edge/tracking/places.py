@@ -23,6 +23,7 @@ _AS_EXPECTED_TURN_OR_ZOOM = 0.1
 # As shares of the frame:
 _NEW_PLACE_SHIFT = 0.3
 _SEARCH_SHIFT = 0.1
+_END_SHIFT = 0.05
 _STILL_SHIFT = 0.01
 _AS_EXPECTED_SHIFT = 0.2
 _IN_SIGHT_SHIFT = 1.6
@@ -61,6 +62,8 @@ class PlaceFinder:
         if _holds(followed, features) and moved <= _SEARCH_SHIFT / (3 if self._adrift else 1):
             self._note_found(matches, features, time_s)
         else:
+            if not followed:
+                self._keep_end_of_path(time_s)
             matches |= self._revisit(features, bool(followed), unbroken)
             if unbroken and self._shows_only_noise(matches, features):
                 self._current.features, self._previous = features, None
@@ -89,6 +92,14 @@ class PlaceFinder:
             return None
         self._since_search = motion @ self._since_search
         return match
+
+    def _keep_end_of_path(self, time_s: float) -> None:
+        """The last frame may show picked fruit that no place does, and must be known again."""
+        if self._previous:
+            features, matches = self._previous
+            shifts = (shift_share(one.new_from_old, features.frame_px) for one in matches.values())
+            if min(shifts) > _END_SHIFT:
+                self._become_place(features, matches, self._frame - 1, time_s)
 
     def _revisit(self, features: Features, followed: bool, unbroken: bool) -> dict[Place, Match]:
         assert self._current

@@ -93,6 +93,14 @@ def test_one_place_among_hundreds_is_known_at_once_after_a_gap():
     assert view.located and view.place in (20, 21)
 
 
+def test_ground_seen_just_before_a_gap_is_known_from_its_far_side():
+    row, finder = foliage(2000, 180), places.PlaceFinder()
+    for step, left in enumerate((0, 30, 60, 90)):
+        assert finder.locate(find_features(row[:, left : left + 320]), step / 5).place == 0
+    assert not finder.locate(find_features(row[:, 1500:1820]), 10).located
+    assert finder.locate(find_features(row[:, 290:610]), 20).located
+
+
 def test_the_likest_picture_is_the_one_that_overlaps():
     row = with_fruit(foliage(9000, 180), scattered_fruit(9000, 180, 400))
     views = [find_features(row[:, x : x + 320]) for x in range(0, 8600, 430)]
