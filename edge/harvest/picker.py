@@ -48,6 +48,7 @@ class Picker:
         self._cases: dict[int, Case] = {}
         self._closed = Tally()
         self._unfit = ""
+        self._in_view: list[Case] = []
         self._tried: deque[tuple[int, np.ndarray]] = deque(maxlen=_MAX_TRIED_PLACES)
 
     def observe(self, observation: Observation) -> list[Case]:
@@ -66,6 +67,7 @@ class Picker:
                     self._cases[one.number] = Case(one, Evidence(self.policy.traits))
                 seen[index] = self._cases[one.number]
                 self._note_look(seen[index], observation, index, clear[index])
+        self._in_view = list(seen.values())
         self._dispatcher.place({i: case for i, case in seen.items() if clear[i]}, observation)
         worth_picking = []
         for index, case in seen.items():
@@ -178,11 +180,15 @@ class Picker:
         )
 
     def _on_tried_ground(self, case: Case) -> bool:
-        if not (self._tried and case.whereabouts.known):
+        if not case.whereabouts.known:
             return False
-        tried_mm = np.array([ground_mm for _, ground_mm in self._tried])
-        nearest_mm = np.linalg.norm(tried_mm - case.whereabouts.ground_mm, axis=1).min()
-        return bool(nearest_mm < (SAME_FRUIT_SIZES * case.diameter_mm or USUAL_FRUIT_MM))
+        if self._dispatcher.platform.keeps_count and not self._single_look:
+            here_mm, tried_mm = case.whereabouts.ground_mm, [mm for _, mm in self._tried]
+        else:  # positions still hold within one frame, where a twig may cut a fruit into two boxes
+            here_mm = np.array(case.position)
+            tried_mm = [np.array(other.position) for other in self._in_view if other.sent]
+        apart_mm = np.linalg.norm(np.reshape(tried_mm, (-1, 3)) - here_mm, axis=1)
+        return bool((apart_mm < (SAME_FRUIT_SIZES * case.diameter_mm or USUAL_FRUIT_MM)).any())
 
     def _count(self, case: Case, tally: Tally) -> None:
         if case.fruit.counted or self._single_look:

@@ -60,6 +60,13 @@ def test_the_arm_is_sent_to_where_the_fruit_will_be(motion):
     assert ahead.next_pick(0.85).position == pytest.approx((500, -65, 300))
 
 
+@pytest.mark.parametrize("source", ["images", "odometry"])
+@pytest.mark.parametrize(("apart_mm", "picks"), [(35, 1), (60, 2)])
+def test_two_boxes_on_one_fruit_give_one_pick(source, apart_mm, picks):
+    drive(ahead := picker(source=source), fruit_y_mm=(-200, -200 + apart_mm))
+    assert len(list(iter(lambda: ahead.next_pick(0.75), None))) == picks
+
+
 def test_a_longer_way_for_the_hand_means_a_longer_lead():
     drive(ahead := picker(hand_mm_per_s=1000, **SPEED))
     position = ahead.next_pick(0.75).position
