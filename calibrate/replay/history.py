@@ -82,7 +82,8 @@ class Comparison:
             after, match_boxes(Detections(after_px, ones, ones), before_px), strict=True
         ):
             if row >= 0:
-                apart = math.dist(before[row]["position"], case["position"])
+                position = case["position"]  # a recorded decision need not have one
+                apart = math.dist(before[row].get("position", position), position)
                 self._same_box[before[row]["fruit"], case["fruit"]].append(apart)
 
     def changes(self, compare_aims: bool) -> list[Change]:
