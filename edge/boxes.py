@@ -60,3 +60,15 @@ def touching_pairs(xyxy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     i, j = order[first], order[second]
     touch = (xyxy[i, 1] < xyxy[j, 3]) & (xyxy[j, 1] < xyxy[i, 3])
     return np.minimum(i, j)[touch], np.maximum(i, j)[touch]
+
+
+def grown(xyxy: np.ndarray, share_of_size: float) -> np.ndarray:
+    """Wider and taller by this share of each box's size, about its centre."""
+    return xyxy + sizes(xyxy)[:, None] * share_of_size / 2 * np.array([-1, -1, 1, 1])
+
+
+def touching_across(xyxy: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The touching pairs of one of the first `count` boxes and one of the rest."""
+    i, j = touching_pairs(xyxy)
+    across = (i < count) & (j >= count)
+    return i[across], j[across]

@@ -85,9 +85,7 @@ class Vision:
         size_px = self._frame.size_px
         if expected_px := locator.fruit_px(size_px):
             self._check_fruit_size(self._frame, expected_px)
-        fruit_px = np.mean(
-            locator.fruit_px(size_px) or self._rig.camera.fruit_px or min(size_px) / _GRID
-        )
+        fruit_px = np.mean(expected_px or self._rig.camera.fruit_px or min(size_px) / _GRID)
         shares = np.stack(np.meshgrid(*[np.linspace(0.05, 0.95, _GRID)] * 2), axis=-1).reshape(
             -1, 2
         )

@@ -24,9 +24,7 @@ def assign(found_px: np.ndarray, expected_px: np.ndarray, handicap: np.ndarray) 
     if not count or not len(expected_px):
         return np.full(count, -1)
     both = np.concatenate([found_px, expected_px])
-    reach = boxes.sizes(both)[:, None] * _MAX_DISTANCE / 2 * np.array([-1, -1, 1, 1])
-    i, j = boxes.touching_pairs(both + reach)
-    i, j = i[(i < count) & (j >= count)], j[(i < count) & (j >= count)]
+    i, j = boxes.touching_across(boxes.grown(both, _MAX_DISTANCE), count)
     a, b = both[i], both[j]
     larger, smaller = np.maximum(*map(boxes.sizes, (a, b))), np.minimum(*map(boxes.sizes, (a, b)))
     distance = 2 * np.linalg.norm(boxes.centres(a) - boxes.centres(b), axis=1) / (larger + smaller)

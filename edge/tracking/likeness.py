@@ -1,4 +1,4 @@
-"""Which of many pictures may show the same as this one, for a hundredth of the cost of matching.
+"""Which of many pictures may show the same as this one, for a small share of the cost of matching.
 
 Each feature is cut into eight words. Two views of one thing share rare words letter for letter.
 """

@@ -14,7 +14,7 @@ from ripeline.edge.tracking.fruit import Expected, Fruit
 
 # In fruit sizes:
 _MISTAKABLE_SIZES = 1.0
-_BESIDE_SIZES = 2.0
+_BESIDE_GAP_SIZES = 1.0  # between two boxes
 _IN_ITS_SPOT_SHARE = 0.5
 _CARRIED_FRAMES = 15
 
@@ -57,8 +57,7 @@ class Lookalikes:
 
     def _mark_near(self, missing: Expected) -> None:
         count, both_px = len(self._seen), np.concatenate([self._seen_px, missing.xyxy_px])
-        i, j = boxes.touching_pairs(_grown(both_px, _BESIDE_SIZES))
-        i, j = i[(i < count) & (j >= count)], j[(i < count) & (j >= count)]
+        i, j = boxes.touching_across(boxes.grown(both_px, _BESIDE_GAP_SIZES), count)
         apart_px = np.linalg.norm(boxes.centres(both_px[i]) - boxes.centres(both_px[j]), axis=1)
         sizes_px = boxes.sizes(both_px)
         near = apart_px < _MISTAKABLE_SIZES * np.maximum(sizes_px[i], sizes_px[j])
@@ -87,7 +86,9 @@ class Lookalikes:
     def _note_seen_together(self) -> None:
         rows = [row for row, one in enumerate(self._seen) if one.firm_frame == self._frame]
         firm, firm_px = [self._seen[row] for row in rows], self._seen_px[rows]
-        for i, j in zip(*boxes.touching_pairs(_grown(firm_px, _BESIDE_SIZES)), strict=True):
+        for i, j in zip(
+            *boxes.touching_pairs(boxes.grown(firm_px, _BESIDE_GAP_SIZES)), strict=True
+        ):
             firm[i].note_seen_beside(firm[j])
         for fruit in firm:
             fruit.may_be = [other for other in fruit.may_be if not self._is_surely_here(other)]
@@ -99,8 +100,3 @@ class Lookalikes:
 
 def _suspects(missing: Fruit) -> list[Fruit]:
     return [missing] if missing.wanted else missing.may_be
-
-
-def _grown(xyxy_px: np.ndarray, sizes: float) -> np.ndarray:
-    """So that two of them touch if they are less than this many sizes apart."""
-    return xyxy_px + np.outer(boxes.sizes(xyxy_px) * (sizes - 1) / 2, (-1, -1, 1, 1))

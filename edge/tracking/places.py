@@ -71,8 +71,9 @@ class PlaceFinder:
             if not matches:  # the best guess is that the camera has not moved
                 guessed = self._expected()
             self._settle(features, matches, time_s)
-        in_sight = guessed | self._expected()
-        return self._view(in_sight, located=bool(matches), forgotten=self._forget(time_s))
+        in_sight = self._expected()
+        forgotten = self._forget(in_sight, time_s)
+        return self._view(guessed | in_sight, located=bool(matches), forgotten=forgotten)
 
     def _follow(self, features: Features, unbroken: bool, time_s: float) -> Match | None:
         assert self._current
@@ -164,9 +165,9 @@ class PlaceFinder:
             if _holds(match, features):
                 place.held_at_s = time_s
 
-    def _forget(self, time_s: float) -> list[Place]:
+    def _forget(self, in_sight: dict[Place, Pose], time_s: float) -> list[Place]:
         assert self._current
-        forgotten = needless(self._map, self._current, self._expected(), time_s)
+        forgotten = needless(self._map, self._current, in_sight, time_s)
         for place in forgotten:
             self._map.remove(place)
             self._poses.pop(place, None)
