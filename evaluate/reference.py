@@ -6,6 +6,7 @@ of light gets a wide one. `edge/perception/domain_shift.py` compares frames with
 
 import bisect
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -82,8 +83,12 @@ def _classifier_reference(model: Model, dataset: Dataset) -> Reference | None:
 
 def _photographed(rgb: np.ndarray, change: np.ndarray) -> np.ndarray:
     """In other light, and with a sensor's noise, which is what makes a dark picture hard."""
-    noise = np.random.default_rng(0).normal(0, _NOISE_LEVELS, rgb.shape)
-    return (relit(rgb, change) + noise).round().clip(0, 255).astype(np.uint8)
+    return (relit(rgb, change) + _noise(rgb.shape)).round().clip(0, 255).astype(np.uint8)
+
+
+@lru_cache(maxsize=1)  # drawing it takes longer than a small network does
+def _noise(shape: tuple[int, ...]) -> np.ndarray:
+    return np.random.default_rng(0).normal(0, _NOISE_LEVELS, shape)
 
 
 def _reference(

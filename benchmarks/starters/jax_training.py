@@ -1,13 +1,17 @@
 """Compiled training steps for Keras on JAX. One compilation serves many runs of a network."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import keras
 
+from ripeline.train.learning import rates
+
 STEPS_PER_CALL = 8  # a step on a GPU is shorter than Python's time to start it
+rate_factor = partial(rates.rate_factor, step_share=0.002, warm_up_share=0.03)
 
 
 class State(NamedTuple):
@@ -58,7 +62,3 @@ class Steps:
 
         state, losses = jax.lax.scan(step, state, length=STEPS_PER_CALL)
         return state, losses.mean()
-
-
-def rate_factor(progress: float) -> float:
-    return max(min((progress + 0.002) / 0.03, 1, (1 - progress) / 0.7), 0)

@@ -7,8 +7,6 @@ test split is not used.
 """
 
 import argparse
-import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +19,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import scale
 
 from benchmarks.starters.jax_training import STEPS_PER_CALL, Steps, rate_factor
+from benchmarks.starters.maturity_crops import FOLDS, SPEC, opened_crops
 from benchmarks.starters.teacher import (
     DINOV2,
     distillation_loss,
@@ -29,16 +28,11 @@ from benchmarks.starters.teacher import (
     with_projection,
 )
 from ripeline.datasets import load_dataset
-from ripeline.datasets.splits import split_photos
-from ripeline.edge.models.card import InputSpec
 from ripeline.train.backbones import BACKBONES
-from ripeline.train.classifier.crops import read_crops
 from ripeline.train.classifier.network import build_extractor, with_head
-from ripeline.train.job import Job
 from ripeline.train.learning.muon import Muon
 from ripeline.train.options import ClassifierOptions
 
-SPEC = InputSpec(width_px=224, height_px=224, std=(255, 255, 255), interpolation="area")
 # The peak learning rate, and the weight of the distillation loss.
 RECIPES = {"alone": (3e-4, 0.0), "gentle": (3e-4, 5.0), "distilled": (1.5e-3, 20.0)}
 
@@ -71,11 +65,7 @@ def main() -> None:
     parser.add_argument("--teacher", default=DINOV2)
     arguments = parser.parse_args()
     dataset = load_dataset(arguments.data).without_test()
-    with tempfile.TemporaryDirectory() as folder:
-        cache, crops = read_crops(
-            dataset, SPEC, Job(Path(folder) / "job", "", None, time.monotonic())
-        )
-        fold = split_photos(cache.dataset, cache.thumbnails, 0, print).folds(5, 0)[crops.photo]
+    with opened_crops(dataset) as (crops, fold, _, _):
         rows, truth = np.arange(len(fold)), crops.truth
         generators = [None, *np.random.default_rng(0).spawn(arguments.views - 1)]
         views = jnp.stack([crops.stacked(rows, random) for random in generators])
@@ -96,7 +86,7 @@ def main() -> None:
     logits = np.zeros((len(rows), crops.class_count))
     for name, features in frozen.items():
         features = scale(np.asarray(features, float)) / 10  # as a strong penalty on the weights
-        for held in (fold == number for number in range(5)):
+        for held in (fold == number for number in range(FOLDS)):
             head = LogisticRegression(class_weight="balanced", max_iter=300)
             logits[held] = head.fit(features[~held], truth[~held]).decision_function(features[held])
         report(f"{name}, frozen", logits)
@@ -110,7 +100,7 @@ def main() -> None:
     arguments.folder.mkdir(parents=True, exist_ok=True)
     for name in arguments.recipes:
         rate, weight = RECIPES[name]
-        for held in (fold == number for number in range(6)):  # the last holds nothing out
+        for held in (fold == number for number in range(FOLDS + 1)):  # the last holds nothing out
             chance = ~held / np.bincount(truth[~held])[truth]
             inputs = {"views": views, "taught": taught, "truth": truth, "chance": chance}
             inputs, state = jax.device_put(inputs | {"teacher": weight}), steps.start()

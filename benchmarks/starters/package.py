@@ -7,8 +7,6 @@
 """
 
 import argparse
-import tempfile
-import time
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,21 +16,20 @@ import numpy as np
 from scipy.special import softmax
 
 from benchmarks.starters.fruit_photos import CARD, SOURCES
+from benchmarks.starters.maturity_crops import SPEC, opened_crops
 from ripeline.core import boxes
 from ripeline.datasets import Dataset, load_dataset
-from ripeline.datasets.splits import NO_FOLD, split_photos
-from ripeline.edge.models.card import Card, InputSpec, Thresholds
+from ripeline.datasets.splits import NO_FOLD
+from ripeline.edge.models.card import Card, Thresholds
 from ripeline.edge.models.card_store import embed_card
 from ripeline.edge.perception.detector import Detector
 from ripeline.evaluate.metrics.detection import AP_MIN_SCORE, best_threshold, truths_for
 from ripeline.evaluate.reference import with_reference
 from ripeline.train.backbones import BACKBONES
-from ripeline.train.classifier.crops import read_crops
 from ripeline.train.classifier.metrics import CropPredictions, new_card, with_scores
 from ripeline.train.classifier.network import build_extractor, with_head
 from ripeline.train.data.photometric import degrade
 from ripeline.train.detector.network import build_detector
-from ripeline.train.job import Job
 from ripeline.train.options import NO_WEIGHTS, Arch, ClassifierOptions, DetectorOptions
 from ripeline.train.trained import as_deployed
 
@@ -96,18 +93,14 @@ def fruit(data: Path, weights: Path, folder: Path) -> None:
 
 def maturity(data: Path, weights: Path, folder: Path) -> None:
     dataset, options = load_dataset(data / "palm").without_test(), ClassifierOptions()
-    spec = InputSpec(width_px=224, height_px=224, std=(255, 255, 255), interpolation="area")
-    extractor = build_extractor(options, spec.width_px, NO_WEIGHTS)
+    extractor = build_extractor(options, SPEC.width_px, NO_WEIGHTS)
     networks = with_head(extractor, options, 0.2, len(dataset.classes))
     networks.to_logits.load_weights(weights)
     logits = np.load(str(weights).replace("weights.h5", "logits.npy"))
-    with tempfile.TemporaryDirectory() as scratch:
-        job = Job(Path(scratch) / "job", "", None, time.monotonic())
-        cache, crops = read_crops(dataset, spec, job)
-        splits = split_photos(cache.dataset, cache.thumbnails, 0, print)
-        held = crops.of_photos(splits.folds(5, 0) != NO_FOLD)
+    with opened_crops(dataset) as (crops, fold, splits, job):
+        held = np.flatnonzero(fold != NO_FOLD)
         predictions = {"cross_validation": CropPredictions(held, softmax(logits[held], axis=1))}
-        card = with_scores(new_card(dataset.classes, spec), predictions, crops, splits, job)
+        card = with_scores(new_card(dataset.classes, SPEC), predictions, crops, splits, job)
     save(networks.to_probabilities, card, dataset, options.arch, folder / "oil-palm-maturity.keras")
 
 

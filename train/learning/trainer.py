@@ -16,11 +16,10 @@ from tqdm import tqdm
 from ripeline.core.errors import JobError
 from ripeline.train.backbones.layers import Tensor
 from ripeline.train.job import Job
+from ripeline.train.learning.rates import rate_factor
 
 log = logging.getLogger(__name__)
 
-_WARM_UP_SHARE = 0.05
-_DECAY_SHARE = 0.7
 _CHECKPOINT_EVERY_S = 30
 
 # (outputs, *targets) -> a scalar
@@ -94,7 +93,8 @@ class Trainer:
                 if history.progress >= 1:
                     return
                 start_s = time.monotonic()
-                self._optimizer.learning_rate = schedule.peak_rate * _rate_factor(history, schedule)
+                factor = rate_factor(history.progress, 1 / schedule.steps)
+                self._optimizer.learning_rate = schedule.peak_rate * factor
                 losses.append(float(step(*batch)))
                 if not math.isfinite(losses[-1]):
                     raise JobError("Training diverged. Lower the learning rate.")
@@ -174,11 +174,6 @@ def predictor(model: keras.Model) -> Callable[[np.ndarray], Tensor]:
         lambda images: _forward(model, images, training=False),
         input_signature=[tf.TensorSpec(model.input_shape, tf.uint8)],
     )
-
-
-def _rate_factor(history: History, schedule: Schedule) -> float:
-    warmed = (history.progress + 1 / schedule.steps) / _WARM_UP_SHARE
-    return min(warmed, 1, (1 - history.progress) / _DECAY_SHARE)
 
 
 def _forward(model: keras.Model, images: Tensor, training: bool) -> Tensor:
