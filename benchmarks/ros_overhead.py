@@ -85,6 +85,7 @@ def timed(frames: Iterable[ripeline.Frame], fruit_px: tuple[int, int], count: in
     options = rig_options(robot.Conditions()) | {
         **{f"lens.{key}": value for key, value in LENS.model_dump().items()},
         "camera.fruit_px": fruit_px,
+        "camera.every_frame": True,
         "ros.publish": True,
     }
     source = TimedSource(frames, count)

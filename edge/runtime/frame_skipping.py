@@ -1,4 +1,4 @@
-"""Skipping the frames of a video that show nothing new.
+"""Skipping the frames of a video or a live camera that show nothing new.
 
 At video rates a frame is mostly the previous one, shifted a little. Comparing thumbnails shows this
 for a small share of the cost of detection. A skipped frame gives no look and no pick, so every
@@ -12,14 +12,16 @@ _THUMBNAIL_PIXELS = 240 * 135
 # After a change, this many frames in a row are processed, so that new fruit get their looks.
 _FRAMES_AFTER_CHANGE = 4
 _MAX_FRAMES_SKIPPED = 7
-_MAX_TIME_SKIPPED_S = 1.0
-_MAX_SHIFT_SHARE = 0.02  # of the frame's longer side
+# The longest time skipped, and the largest shift as a share of the frame's longer side. A live
+# camera must stand still, because aiming from a moving platform needs every frame's motion.
+_RECORDED_LIMITS, _LIVE_LIMITS = (1.0, 0.02), (0.5, 0.001)
 # Of 255, in any channel. Noise and resampling stay well below; a fruit against leaves is far above.
 _CHANGE_LEVELS = 28
 
 
 class FrameSkipper:
-    def __init__(self, looks: int) -> None:
+    def __init__(self, looks: int, live: bool = False) -> None:
+        self._max_gap_s, self._max_shift_share = _LIVE_LIMITS if live else _RECORDED_LIMITS
         self._settling_frames = max(looks + 1, _FRAMES_AFTER_CHANGE)
         self._processed: np.ndarray | None = None
         self._processed_at_s = 0.0
@@ -36,13 +38,17 @@ class FrameSkipper:
         # They also alternate: with one gap, a steady pan can show a fruit only where the
         # network's grid suits it worst.
         allowed = min(allowed, _MAX_FRAMES_SKIPPED - self._processed_since_change % 2)
-        due = self._skipped >= allowed or time_s - self._processed_at_s >= _MAX_TIME_SKIPPED_S
-        if not (anyway or due or shift_share > _MAX_SHIFT_SHARE):
+        due = self._skipped >= allowed or time_s - self._processed_at_s >= self._max_gap_s
+        if not (anyway or due or shift_share > self._max_shift_share):
             self._skipped += 1
             return False
         self._processed, self._processed_at_s, self._skipped = thumbnail, time_s, 0
         self._processed_since_change += 1
         return True
+
+    def start_over(self) -> None:
+        """For a frame that is processed without asking. The next one counts as a change."""
+        self._processed = None
 
 
 def _thumbnail(rgb: np.ndarray) -> np.ndarray:

@@ -90,8 +90,9 @@ class Loop:
         self._at_rest_since_s = -math.inf
         self._arm_pose_unknown = False
         every_frame = rig.camera.every_frame or rig.record.tracks is not None
-        skips_frames = self._source_can_pause and source.sequence and not every_frame
-        self._skipper = FrameSkipper(rig.policy.looks) if skips_frames else None
+        skips_frames = source.sequence and not (every_frame or simulation)
+        self._skipper = FrameSkipper(rig.policy.looks, source.live) if skips_frames else None
+        self._has_work = False  # whether fruit are waiting, or a pick is under way or unchecked
         self._intake = FrameIntake(source.live and not simulation, rig.unit == "mm")
         self._pose_unit = PoseUnitCheck()
         self._frames = self._processed = 0
@@ -123,8 +124,17 @@ class Loop:
         self._finished = True
 
     def _should_process(self, frame: Frame) -> bool:
+        if not self._skipper:
+            return True
+        if self._source.live and (self._has_work or self._arms.has_problem):
+            self._skipper.start_over()
+            return True
         is_last = self._frames == self._source.length
-        return not self._skipper or self._skipper.should_process(frame.rgb, frame.time_s, is_last)
+        if self._skipper.should_process(frame.rgb, frame.time_s, is_last):
+            return True
+        if self._source.live and self._arms:
+            self._arms.tell_platform(True)  # the camera works, and shows what it showed
+        return False
 
     def _process(self, captured: Frame) -> None:
         frame = corrected_frame(captured, self._rig.stereo, self._rig.colour)
@@ -136,6 +146,7 @@ class Loop:
                     "Bring the arm back to `look_from_mm`, and run again."
                 )
             if arm_was_moving or self._arms.has_problem:
+                self._has_work = True
                 self._arms.tell_platform(False)
                 return
         observation = self._observer.observe(frame, self._travel_mm(frame))
@@ -147,7 +158,9 @@ class Loop:
         if self._arms:
             self._dispatch(observation)
             unreachable = self._arms.unreachable(self._picker.scheduler.worth_stopping())
-            self._arms.tell_platform(self._picker.may_drive_on(unreachable))
+            drive_on = self._picker.may_drive_on(unreachable)
+            self._has_work = self._picker.has_pick or not drive_on
+            self._arms.tell_platform(drive_on)
         if self._picker.map.keyframe != keyframe:
             self._save_history(sync=False)
         if self._simulation:

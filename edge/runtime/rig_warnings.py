@@ -137,7 +137,7 @@ class RigInUse:
         yield module != "csi", "the camera is not a csi", "camera.sensor"
         yield module != "picamera", "the camera is not a picamera", "camera.focus_mm"
         yield not (name and Path(name).is_dir()), "the source is not a folder", "camera.sequence"
-        yield self._is_live, "a live source skips no frames", "camera.every_frame"
+        yield is_simulated(name), "a simulation skips no frames", "camera.every_frame"
         yield not name or is_simulated(name), "ripeline does not open this source", "camera.nir"
         yield (
             not (is_ros(name) or hasattr(self.source, "pose_frame") or self.rig.camera.nir),

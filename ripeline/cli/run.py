@@ -39,7 +39,7 @@ def run(
         bool, typer.Option("--sequence", help="The folder's photos follow one another.")
     ] = False,
     every_frame: Annotated[
-        bool, typer.Option("--every-frame", help="Detect in a video's unchanged frames too.")
+        bool, typer.Option("--every-frame", help="Detect in unchanged frames too.")
     ] = False,
     min_score: MinScoreOption = None,
     fruit_px: FruitPxOption = None,
