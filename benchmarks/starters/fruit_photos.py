@@ -29,7 +29,7 @@ CARD = Card(
         interpolation="linear",
     ),
     head=Head(decoder="points", outputs=("boxes", "scores")),
-    scale=Scale(relative_to="pixels", factor=0.77),  # as starter:apple, so as fast
+    scale=Scale(relative_to="pixels", factor=0.77),
     fruit_px=(14, 100),
 )
 SIDE_PX = 256

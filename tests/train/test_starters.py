@@ -21,7 +21,7 @@ def test_the_starters_are_small_int8_and_credit_their_data():
     ("name", "data", "key", "documented"),
     [
         ("starter:fruit", "kiwi", "ap50", 0.945),
-        ("starter:apple", "apples", "ap50", 0.915),
+        ("starter:apple", "apples", "ap50", 0.918),
         ("starter:oil-palm", "palm", "ap50", 0.985),
         ("starter:oil-palm-maturity", "palm", "accuracy", 0.844),
     ],
