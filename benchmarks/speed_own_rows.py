@@ -71,7 +71,8 @@ def bare(perceiver):
 
     def run(photos, min_score):
         # Outputs are dropped at once. Keeping them costs memory, and would slow this baseline.
-        model.network.map(lambda net, feed: len(net.run(feed)), feeds(photos[0]) * len(photos))
+        tiles = [tile for photo in photos for tile in feeds(photo)]
+        model.network.map(lambda copy, feed: len(model.run(copy, feed, min_score)), tiles)
         return []
 
     return run

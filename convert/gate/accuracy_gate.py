@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 from ripeline.convert.gate.comparison import Comparison
@@ -13,7 +14,7 @@ from ripeline.convert.options import Budget
 from ripeline.core.errors import InputError
 from ripeline.edge.models.card import Card
 from ripeline.edge.models.model import Model, Network
-from ripeline.edge.models.runtimes.without_vnni import narrow_graph
+from ripeline.edge.models.runtimes.without_vnni import NarrowSession, narrow_graph
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +34,12 @@ class Candidate:
     card: Card
     int8_share: float = 0
     float_layers: list[str] = field(default_factory=list)  # of one that is partly int8
+    has_narrow_weights: bool = False
     milliseconds: float | None = None
     comparison: Comparison | None = None
     breaches: list[str] | None = None  # None until it is evaluated
     has_margin: bool = False  # inside the budget even with the safety margin
+    narrow_graph: bytes | None = None  # if so, it runs as on an x86 CPU without VNNI
 
     @property
     def is_int8(self) -> bool:
@@ -53,7 +56,9 @@ class Candidate:
         return self.comparison.distance if self.comparison else 0
 
     def model(self, threads: int | None = None) -> Model:
-        return Model(Network(f"the candidate{self.suffix}", self.content, threads), self.card)
+        graph, name = self.narrow_graph, f"the candidate{self.suffix}"
+        open_copy = partial(NarrowSession, self.content, graph) if graph else None
+        return Model(Network(name, self.content, threads, open_copy=open_copy), self.card)
 
 
 class AccuracyGate:
@@ -127,8 +132,12 @@ class AccuracyGate:
         if not (is_tflite_detector and chosen.is_int8 and (graph := narrow_graph(chosen.content))):
             return False
         name = "The same with narrow weights, for x86 without VNNI"
-        narrow = self.evaluate(Candidate(name, ".onnx", graph, chosen.card))
-        return narrow.has_margin if chosen.has_margin else not narrow.breaches
+        narrow = self.evaluate(
+            Candidate(name, chosen.suffix, chosen.content, chosen.card, narrow_graph=graph)
+        )
+        # Weights that were written narrow stay as they are, so the margin is already theirs.
+        needs_margin = chosen.has_margin and not chosen.has_narrow_weights
+        return narrow.has_margin if needs_margin else not narrow.breaches
 
     def time(self, candidates: list[Candidate]) -> None:
         """Set their times, for the report. They must be known to run."""

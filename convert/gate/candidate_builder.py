@@ -22,7 +22,15 @@ class CandidateBuilder:
     def build(self, name: str, plan: Plan) -> Candidate:
         content = (write_onnx if self.suffix == ".onnx" else write_tflite)(plan, self.target)
         card = self.card.model_copy(update={"precision": _precision(plan)})
-        return Candidate(name, self.suffix, content, card, plan.int8_share, _float_layers(plan))
+        return Candidate(
+            name,
+            self.suffix,
+            content,
+            card,
+            plan.int8_share,
+            _float_layers(plan),
+            plan.has_narrow_weights,
+        )
 
 
 def _precision(plan: Plan) -> Precision:

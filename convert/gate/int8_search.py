@@ -51,6 +51,9 @@ class Int8Search:
         self._meter = gate.evaluator.error_meter(fp32.model(), pictures[held:] + pictures[:held])
         total = max(sum(multiply_adds(graph, node) for node in graph.nodes), 1)
         self._work = {node.output: multiply_adds(graph, node) / total for node in layers_of(graph)}
+        # A classifier takes little of a frame's time, and has no accuracy to spare.
+        is_narrow = builder.card.task != "classify" and builder.target.runs_on_cpu
+        self._plain = QuantConfig(has_narrow_weights=is_narrow)
         self._error = cache(self._measure_error)
         self._tried: dict[QuantConfig, Candidate] = {}
 
@@ -61,7 +64,7 @@ class Int8Search:
         so hopeless ones are stopped early.
         """
         may_stop = not min_share
-        self._try("plain int8", QuantConfig(), may_stop)
+        self._try("plain int8", self._plain, may_stop)
         # Repairs cost almost no speed, so they are tried even if plain int8 passed.
         self._try("repaired int8", self._config, may_stop)
         if any(candidate.has_margin for candidate in self._tried.values()):
@@ -103,7 +106,13 @@ class Int8Search:
     @cached_property
     def _config(self) -> QuantConfig:
         """The config with the least error."""
-        config = QuantConfig(_PERCENTILES[0], uses_gptq=True, corrects_biases=True, equalises=True)
+        config = replace(
+            self._plain,
+            percentile=_PERCENTILES[0],
+            uses_gptq=True,
+            corrects_biases=True,
+            equalises=True,
+        )
         for kind, share in _CHEAP_SHARES:
             names = {node.output for node in kind(self._builder.graph)}
             if sum(self._work[name] for name in names) <= share:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from functools import partial
 
+import numpy as np
+
 from ripeline.convert.graph.graph import Graph, Node
 from ripeline.convert.graph.optimisation import HARD_SIGMOID
 from ripeline.convert.quantize.bias_correction import correct_biases
@@ -10,6 +12,7 @@ from ripeline.convert.quantize.equalisation import Equalisation
 from ripeline.convert.quantize.layers import (
     has_weights,
     integer_nodes,
+    is_depthwise,
     layers_of,
     multiply_adds,
 )
@@ -29,6 +32,7 @@ class QuantConfig:
     corrects_biases: bool = False
     equalises: bool = False
     is_thorough: bool = False  # in equalising
+    has_narrow_weights: bool = False  # which an x86 CPU without VNNI multiplies faster
     float_layers: frozenset[str] = frozenset()
     # Float layers store their weights in 8 bits too, except the smallest, the most sensitive.
     exact_share: float = 0.02  # of all weights
@@ -43,6 +47,7 @@ class Plan:
     quant_params: dict[str, QuantParams] = field(default_factory=dict)
     weights: dict[Node, QuantizedWeights] = field(default_factory=dict)
     is_half: bool = False
+    has_narrow_weights: bool = False
 
     @property
     def int8_share(self) -> float:
@@ -76,17 +81,17 @@ def make_plan(
         real, bias = (graph.constants[name] for name in node.inputs[1:])
         input_scale = quant_params[node.inputs[0]].scale if node in integer else None
         inputs = statistics.layer_inputs.get(node.output)
-        if not (inputs and config.uses_gptq):
-            weights[node] = quantize_weights(real, bias, input_scale)
-            continue
         gain = equalisation.gains.get(node.output, 1.0)
-        weights[node] = quantize_weights(
-            real, bias, input_scale, partial(inputs.rounded, gain=gain)
-        )
+        rounded = partial(inputs.rounded, gain=gain) if inputs and config.uses_gptq else np.round
+        # The kernel for one output from each channel adds in 32 bits.
+        is_channelwise = is_depthwise(graph, node) and len(real) == node.attributes["group"]
+        adds_pairs = node in integer and node.op == "Conv" and not is_channelwise
+        is_narrow = config.has_narrow_weights and adds_pairs
+        weights[node] = quantize_weights(real, bias, input_scale, rounded, is_narrow)
     if config.corrects_biases:
         correct_biases(graph, integer, quant_params, weights, statistics.samples, means)
     graph.prune()
-    return Plan(graph, integer, quant_params, weights)
+    return Plan(graph, integer, quant_params, weights, has_narrow_weights=config.has_narrow_weights)
 
 
 def _large_float_layers(graph: Graph, integer: set[Node], exact_share: float) -> set[Node]:

@@ -5,6 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ripeline.edge.models.runtimes.narrow_weights import (
+    MAX_PAIR_BEFORE_ROUNDING,
+    largest_pairs,
+    with_pairs_clipped,
+)
+
 _LARGEST_BIAS_STEPS = 2**30
 
 
@@ -28,11 +34,18 @@ def quantize_weights(
     bias: np.ndarray,
     input_scale: float | None,
     rounded: Callable[[np.ndarray], np.ndarray] = np.round,
+    is_narrow: bool = False,
 ) -> QuantizedWeights:
+    """`is_narrow` is for a convolution that a CPU without VNNI is to run without overflow."""
     rows = weights.reshape(len(weights), -1)
     scales = np.maximum(np.abs(rows).max(axis=1) / 127, 1e-12)
+    if is_narrow:
+        pairs = largest_pairs(np.moveaxis(weights, 1, -1))
+        scales = np.maximum(scales, pairs / MAX_PAIR_BEFORE_ROUNDING)
     if input_scale:  # the bias of a channel with near-zero weights must still fit int32
         scales = np.maximum(scales, np.abs(bias) / input_scale / _LARGEST_BIAS_STEPS)
     scales = scales.astype(np.float32)
-    stored = rounded(rows / scales[:, None])
-    return QuantizedWeights(stored.astype(np.int8, copy=False).reshape(weights.shape), scales)
+    stored = rounded(rows / scales[:, None]).astype(np.int8, copy=False).reshape(weights.shape)
+    if is_narrow:
+        stored = np.moveaxis(with_pairs_clipped(np.moveaxis(stored, 1, -1)), -1, 1).copy()
+    return QuantizedWeights(stored, scales)

@@ -12,8 +12,16 @@ import numpy as np
 
 from ripeline.core.errors import InputError
 from ripeline.edge.models.card import Card
+from ripeline.edge.models.decoders.activations import logit
 from ripeline.edge.models.preprocessing import Preprocessor, other_input
-from ripeline.edge.models.runtimes import CPU, Runtime, Tensor, explained_failures, open_runtime
+from ripeline.edge.models.runtimes import (
+    CPU,
+    Runtime,
+    SkipsBoxes,
+    Tensor,
+    explained_failures,
+    open_runtime,
+)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,7 +34,10 @@ def usable_cores() -> int:
 
 
 class Network:
-    """The loaded copies of one file. `name` is for messages, and its suffix picks the runtime."""
+    """The loaded copies of one file. `name` is for messages, and its suffix picks the runtime.
+
+    `open_copy(threads)` overrides that choice.
+    """
 
     def __init__(
         self,
@@ -35,7 +46,9 @@ class Network:
         threads: int | None = None,
         accelerator: str = CPU,
         threads_per_copy: int = 1,
+        open_copy: Callable[[int], Runtime] | None = None,
     ) -> None:
+        self._open_copy = open_copy
         self.accelerator = accelerator
         self.name = name
         self.content = content
@@ -75,6 +88,8 @@ class Network:
 
     def _open(self, threads: int) -> Runtime:
         with explained_failures(self.name, "does not load"):
+            if self._open_copy:
+                return self._open_copy(threads)
             return open_runtime(Path(self.name).suffix, self.content, threads, self.accelerator)
 
 
@@ -108,11 +123,15 @@ class Model:
         items: Sequence[Item],
         picture_of: Callable[[Item], np.ndarray],
         read: Callable[[Item, list[np.ndarray]], Result],
+        min_score: float = 0,
     ) -> list[Result]:
-        """Run the network on each item's RGB image, and pass the heads' outputs to `read`."""
+        """Run the network on each item's RGB image, and pass the heads' outputs to `read`.
+
+        The outputs may lack the boxes that score less than `min_score`.
+        """
 
         def on_batch(runtime: Runtime, batch: Sequence[Item]) -> list[Result]:
-            outputs = self._infer(runtime, [picture_of(item) for item in batch])
+            outputs = self._infer(runtime, [picture_of(item) for item in batch], min_score)
             return [read(item, own) for item, own in zip(batch, outputs, strict=True)]
 
         return [
@@ -130,11 +149,22 @@ class Model:
         feeds += feeds[-1:] * (self._batch - len(feeds))
         return {name: np.concatenate([one[name] for one in feeds]) for name in feeds[0]}
 
-    def _infer(self, runtime: Runtime, pictures: list[np.ndarray]) -> list[list[np.ndarray]]:
+    def run(
+        self, runtime: Runtime, feeds: dict[str, np.ndarray], min_score: float = 0
+    ) -> list[np.ndarray]:
+        """The network's part of `map`, on one of its copies."""
+        head = self.card.head
+        if isinstance(runtime, SkipsBoxes) and head.decoder == "yolo-maps" and not head.outputs:
+            return runtime.run_reaching(feeds, logit(min_score))
+        return runtime.run(feeds)
+
+    def _infer(
+        self, runtime: Runtime, pictures: list[np.ndarray], min_score: float
+    ) -> list[list[np.ndarray]]:
         joined = self.batch_feeds(pictures)
         failure = "does not run on the input that its card describes"
         with explained_failures(self.network.name, failure):
-            outputs = runtime.run(joined)
+            outputs = self.run(runtime, joined, min_score)
         heads = [outputs[index] for index in self._head_indices]
         if self._batch == 1:
             return [heads]

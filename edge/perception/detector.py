@@ -131,7 +131,7 @@ class Detector:
             return placed(found, tile), int(fruit)
 
         per_tile = []
-        results = self.model.map(tiling.tiles, cut, read)
+        results = self.model.map(tiling.tiles, cut, read, floor)
         for tile, (found, fruit) in zip(tiling.tiles, results, strict=True):
             is_full = fruit >= self._box_limit  # then the head may have left fruit out
             if is_full and splits_left:

@@ -100,7 +100,9 @@ def _stages_ms(rig: Rig, detector: Detector, frame: Frame, rounds: int) -> dict[
     picker = factories.make_picker(rig, policy, RunStart())
     jobs: dict[str, Callable[[], object]] = {
         "decode a JPEG": lambda: simplejpeg.decode_jpeg(jpeg),
-        "network": lambda: model.network.map(lambda runtime, feed: len(runtime.run(feed)), feeds),
+        "network": lambda: model.network.map(
+            lambda copy, feed: len(model.run(copy, feed, perceiver.min_score)), feeds
+        ),
         "tile and merge": lambda: detector.detect(rgb),
         "classify": lambda: [one.classify(rgb, xyxy_px) for one in classifiers],
         "locate": lambda: locator.measure(xyxy_px, frame),

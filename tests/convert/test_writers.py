@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
+from onnxruntime import SessionOptions
 
 from ripeline.convert.gate.candidate_builder import CandidateBuilder
 from ripeline.convert.graph.dynamic_shapes import with_dynamic_batch, with_dynamic_size
@@ -18,6 +19,7 @@ from ripeline.convert.targets import SUFFIXES, TARGETS
 from ripeline.convert.writers import Unsupported
 from ripeline.edge.models.card import Card, Head, InputSpec
 from ripeline.edge.models.model import Model, Network
+from ripeline.edge.models.runtimes import onnx_int8
 from ripeline.edge.models.runtimes.without_vnni import narrow_graph
 from tests.convert.standins import Net
 
@@ -146,8 +148,25 @@ def test_a_tflite_file_with_narrow_weights_computes_the_original_or_is_left_to_l
     for config in (QuantConfig(), QuantConfig(float_layers=first)):
         int8 = builder.build("", make_plan(graph, seen, config, builder.target))
         if narrow := narrow_graph(int8.content):
-            assert error(outputs(Model(Network("n.onnx", narrow, 1), card)), wanted) < 0.08
+            assert error(outputs(replace(int8, narrow_graph=narrow).model(1)), wanted) < 0.08
         assert narrow or block not in DETECTOR_BLOCKS
+
+
+@pytest.mark.parametrize("block", ["strided", "grouped", "depthwise"])
+def test_weights_that_are_written_narrow_need_no_change_without_vnni(block, monkeypatch):
+    graph, card, seen, wanted = opened(network(BLOCKS[block]))
+    builder = CandidateBuilder(graph, card, TARGETS["x86"], ".onnx")
+    monkeypatch.setattr(onnx_int8, "signed_sums_overflow", lambda: True)
+
+    def unsigned_weights(config):
+        int8 = builder.build("", make_plan(graph, seen, config, builder.target))
+        assert error(outputs(int8.model(1)), wanted) < 0.08
+        loaded = onnx.load_from_string(onnx_int8.adapt_to_cpu(int8.content, SessionOptions()))
+        weights = [each for each in loaded.graph.initializer if len(each.dims) == 4]
+        return sum(each.data_type == onnx.TensorProto.UINT8 for each in weights)
+
+    assert unsigned_weights(REPAIRED) >= 3
+    assert unsigned_weights(replace(REPAIRED, has_narrow_weights=True)) == 0
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)

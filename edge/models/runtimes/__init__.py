@@ -3,6 +3,7 @@
 import importlib
 import zipfile
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -69,13 +70,21 @@ class Runtime(Protocol):
         """Takes inputs in their stored types, and gives every output as real numbers."""
 
 
+class SkipsBoxes(ABC):
+    """A runtime for a YOLO that can leave out the boxes of cells with low scores."""
+
+    @abstractmethod
+    def run_reaching(self, feeds: Mapping[str, np.ndarray], min_logit: float) -> list[np.ndarray]:
+        """As `run`, but the sides of a cell in which no class reaches `min_logit` may be 0."""
+
+
 def open_runtime(suffix: str, content: bytes, threads: int, accelerator: str = CPU) -> Runtime:
     if accelerator == "edgetpu":
         raise InputError(EDGE_TPU_REMOVED)
     module = importlib.import_module(f"{__name__}.{MODULES[suffix.lower()]}")
     session = module.Session(content, threads, accelerator)
     if suffix.lower() == ".tflite" and accelerator == CPU:
-        from ripeline.edge.models.runtimes.without_vnni import faster_than
+        from ripeline.edge.models.runtimes.tflite_on_cpu import fastest_form
 
-        return faster_than(session, content, threads) or session
+        return fastest_form(session, content, threads)
     return session

@@ -46,16 +46,17 @@ class Session:
             self._allocate({detail["name"]: tuple(detail["shape"].tolist()) for detail in inputs})
 
     def run(self, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        return list(map(dequantized, self.run_stored(feeds), self.outputs))
+
+    def run_stored(self, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        """The outputs in their stored types."""
         shapes = {name: array.shape for name, array in feeds.items()}
         if shapes != self._allocated_for:
             self._allocate(shapes)
         for name, array in feeds.items():
             self._interpreter.set_tensor(self._input_index[name], array)
         self._interpreter.invoke()
-        return [
-            _dequantized(self._interpreter.get_tensor(index), tensor)
-            for index, tensor in zip(self._output_indices, self.outputs, strict=True)
-        ]
+        return [self._interpreter.get_tensor(index) for index in self._output_indices]
 
     def _new_interpreter(self) -> Any:
         try:
@@ -146,7 +147,7 @@ def _tensor(detail: dict[str, Any]) -> Tensor:
     return Tensor(detail["name"], shape, np.dtype(detail["dtype"]), scale, zero_point)
 
 
-def _dequantized(stored: np.ndarray, tensor: Tensor) -> np.ndarray:
+def dequantized(stored: np.ndarray, tensor: Tensor) -> np.ndarray:
     if not tensor.scale:
         return stored
     return (stored.astype(np.float32) - tensor.zero_point) * np.float32(tensor.scale)

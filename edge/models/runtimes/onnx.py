@@ -41,15 +41,16 @@ class Session:
         # This pass turns an int8 layer's float bias into int32, which TensorRT refuses.
         skipped = ["WeightBiasQuantization"] if accelerator == "tensorrt" else []
         try:
+            # Its fallback would print the failure on stdout, and go on with the CPU.
             self._session = onnxruntime.InferenceSession(
-                content, options, providers, disabled_optimizers=skipped
+                content, options, providers, disabled_optimizers=skipped, enable_fallback=False
             )
         except failures.InvalidProtobuf as error:
             raise Damaged(error) from error
         except _REFUSALS as error:
             raise _classified(error, accelerator) from error
         require_provider(accelerator, self._session.get_providers())
-        self._session.disable_fallback()
+        self._session.disable_fallback()  # for versions that ignore the argument
         self.inputs = [_tensor(node) for node in self._session.get_inputs()]
         self.outputs = [_tensor(node) for node in self._session.get_outputs()]
         self.metadata = dict(self._session.get_modelmeta().custom_metadata_map)

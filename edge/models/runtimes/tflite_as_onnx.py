@@ -27,7 +27,10 @@ class Untranslatable(Exception):
 
 
 def translated(content: bytes) -> bytes:
-    """It has the file's inputs and outputs, and the outputs are real numbers."""
+    """It has the file's inputs and outputs, but int8 ones are unsigned.
+
+    An input that is declared with four channels takes RGB and one more, whose values do not matter.
+    """
     return _Translation(schema.ModelT.InitFromPackedBuf(content, 0)).finish()
 
 
@@ -39,6 +42,7 @@ class _Translation:
         self._model = model_class()(ir_version=8, opset_import=opsets)
         self._values: dict[int, str] = {}  # by the index of a tensor that is computed
         self._folded: dict[int, np.ndarray] = {}  # weights that the file widens as it runs
+        self._with_extra_channel: set[int] = set()
 
     def finish(self) -> bytes:
         graph = self._model.graph
@@ -46,19 +50,42 @@ class _Translation:
             if (self._dtype(index), self._numbers(index)) not in _PIXEL_TYPES:
                 raise Untranslatable("an input other than plain pixels")
             self._values[index] = name = self._tensors[index].name.decode()
-            graph.input.add(name=name).type.tensor_type.elem_type = DATA_TYPES[self._dtype(index)]
+            declared = graph.input.add(name=name).type.tensor_type
+            declared.elem_type = DATA_TYPES[self._dtype(index)]
+            if self._may_add_a_channel(index):
+                for length in (None, None, None, 4):
+                    declared.shape.dim.add(dim_value=length)
         for operator in self._graph.operators:
-            code = self._file.operatorCodes[operator.opcodeIndex]
-            self._translate(
-                _NAMES.get(code.builtinCode or code.deprecatedBuiltinCode, "?"), operator
-            )
+            self._translate(self._kind(operator), operator)
         for index in self._graph.outputs:
             name = self._tensors[index].name.decode()
-            graph.node.add(op_type="Identity", input=[self._real(index)], output=[name])
+            graph.node.add(op_type="Identity", input=[self._value(index)], output=[name])
             graph.output.add(name=name)
         if not any(node.op_type == "QLinearConv" for node in graph.node):
             raise Untranslatable("no int8 convolution")
         return self._model.SerializeToString()
+
+    def _kind(self, operator: Any) -> str:
+        code = self._file.operatorCodes[operator.opcodeIndex]
+        return _NAMES.get(code.builtinCode or code.deprecatedBuiltinCode, "?")
+
+    def _may_add_a_channel(self, pixels: int) -> bool:
+        """The fast convolution reads channels in fours, and is twice as fast on a first layer."""
+        if self._dtype(pixels) != "uint8" or list(self._tensors[pixels].shape[3:]) != [3]:
+            return False
+        carriers = {pixels}
+        for operator in self._graph.operators:
+            if carriers.isdisjoint(operator.inputs):
+                continue
+            kind = self._kind(operator)
+            if kind == "QUANTIZE" or (
+                kind == "PAD" and not self._fixed(operator.inputs[1])[3].any()
+            ):
+                carriers.update(operator.outputs)
+            elif kind != "CONV_2D" or self._tensors[operator.inputs[1]].shape[3] != 3:
+                return False
+        self._with_extra_channel |= carriers
+        return True
 
     def _translate(self, kind: str, operator: Any) -> None:
         inputs, output, options = (
@@ -124,7 +151,7 @@ class _Translation:
             pads = self._constant(self._fixed(inputs[1]).T.ravel().astype(np.int64))
             return self._add("Pad", source, pads, *(self._params(output)[1:] if numbers else ()))
         if kind == "DEPTH_TO_SPACE":
-            return self._channels_first("DepthToSpace", source, blocksize=options.blockSize)
+            return self._depth_to_space(source, options.blockSize, self._tensors[output].shape[3])
         if kind == "MAX_POOL_2D":
             window = _window(options) | {
                 "kernel_shape": [options.filterHeight, options.filterWidth]
@@ -134,6 +161,16 @@ class _Translation:
             return self._channels_first("MaxPool", source, **window)
         raise Untranslatable(kind)
 
+    def _depth_to_space(self, source: str, block: int, channels: int) -> str:
+        """As moves of whole rows of channels. onnxruntime's own operator moves single bytes."""
+        split, sizes, depth = (
+            self._constant(np.array(values, np.int64))
+            for values in ([0, 0, 0, block, -1], [1, block, block, 0], [0, 0, 0, channels])
+        )
+        rows = self._add("Transpose", self._add("Reshape", source, split), perm=[0, 1, 3, 2, 4])
+        shape = self._add("Add", self._add("Mul", self._add("Shape", source), sizes), depth)
+        return self._add("Reshape", rows, shape)
+
     def _convolution(self, is_depthwise: bool, inputs: list[int], output: int, options: Any) -> str:
         source, weights, bias = self._value(inputs[0]), *map(self._fixed, inputs[1:])
         settings = _window(options)
@@ -142,6 +179,8 @@ class _Translation:
         if is_depthwise:
             weights = weights.transpose(3, 1, 2, 0)
         settings["group"] = int(self._tensors[inputs[0]].shape[3]) // weights.shape[3]
+        if inputs[0] in self._with_extra_channel:
+            weights = np.pad(weights, ((0, 0), (0, 0), (0, 0), (0, 1)))
         if weights.dtype == np.float32:
             constants = map(self._constant, (weights.transpose(_CHANNELS_FIRST), bias))
             return self._channels_first("Conv", source, *constants, **settings)

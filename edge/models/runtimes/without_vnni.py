@@ -1,38 +1,66 @@
 """Int8 TFLite detectors on an x86 CPU without VNNI, where onnxruntime runs them faster.
 
 LiteRT multiplies in 16 bits there. onnxruntime multiplies bytes, which is right only for narrow
-weights, so this is done only for a file that passed the accuracy gate with those.
+weights, so this is done only for a file that passed the accuracy gate in that form.
 """
 
-import json
 import logging
 import platform
+from collections.abc import Mapping
 from functools import lru_cache
 
 import cv2
+import numpy as np
 
-from ripeline.edge.models.card_store import CARD_NAME
-from ripeline.edge.models.runtimes import CPU, Runtime, Unloadable
+from ripeline.edge.models.runtimes import CPU, Unloadable, litert
 
 log = logging.getLogger(__name__)
 
 
-def faster_than(litert: Runtime, content: bytes, threads: int) -> Runtime | None:
-    """The same network, if this CPU runs it faster on onnxruntime."""
-    if not (_allows_narrow_weights(litert.metadata.get(CARD_NAME, "")) and lacks_vnni()):
-        return None
-    from ripeline.edge.models.runtimes import onnx
+class NarrowSession(litert.Session):
+    """LiteRT only describes the file."""
 
+    name = "onnxruntime with narrow weights"
+
+    def __init__(self, content: bytes, graph: bytes, threads: int) -> None:
+        from ripeline.edge.models.runtimes import onnx
+
+        self._session = onnx.Session(graph, threads, CPU, has_narrow_weights=True)
+        super().__init__(content, 1, CPU)
+        self._padded = {t.name for t in self._session.inputs if t.shape[3:] == (4,)}
+
+    def run_stored(self, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        outputs = self._session.run(
+            {
+                name: _with_fourth_channel(pixels) if name in self._padded else pixels
+                for name, pixels in feeds.items()
+            }
+        )
+        return [
+            (output ^ 0x80).view(np.int8) if tensor.dtype == np.int8 else output
+            for output, tensor in zip(outputs, self.outputs, strict=True)
+        ]
+
+    def _allocate(self, shapes: dict[str, tuple[int, ...]]) -> None:
+        pass
+
+
+def _with_fourth_channel(pixels: np.ndarray) -> np.ndarray:
+    if pixels.shape[3] == 4:
+        return pixels
+    rows = cv2.cvtColor(pixels.reshape(-1, *pixels.shape[2:]), cv2.COLOR_RGB2RGBA)
+    return rows.reshape(*pixels.shape[:3], 4)
+
+
+def narrow_session(content: bytes, threads: int) -> NarrowSession | None:
+    """None if only LiteRT runs the file. What it computes is the same on every CPU."""
     if not (graph := narrow_graph(content)):
         return None
     try:
-        session = onnx.Session(graph, threads, CPU, has_narrow_weights=True)
+        return NarrowSession(content, graph, threads)
     except Unloadable as error:  # an older onnxruntime lacks some operators for bytes
         log.debug("The detector stays on LiteRT: %s", error)
         return None
-    session.inputs, session.outputs = litert.inputs, litert.outputs
-    session.name, session.metadata = f"{session.name} with narrow weights", litert.metadata
-    return session
 
 
 def lacks_vnni() -> bool:
@@ -56,10 +84,3 @@ def narrow_graph(content: bytes) -> bytes | None:
     except Untranslatable as error:
         log.debug("Only LiteRT runs the detector, because it has %s.", error)
         return None
-
-
-def _allows_narrow_weights(card_text: str) -> bool:
-    try:
-        return json.loads(card_text)["measured"]["conversion"]["narrow_weights"] is True
-    except (ValueError, LookupError, TypeError):  # loading reports a bad card
-        return False

@@ -11,7 +11,7 @@ from ripeline.edge.models import model
 from ripeline.edge.models.card_store import embed_card
 from ripeline.edge.models.loading import load_model, model_path
 from ripeline.edge.models.runtimes import onnx_int8, open_runtime
-from ripeline.edge.models.runtimes.narrow_weights import narrowed
+from ripeline.edge.models.runtimes.narrow_weights import narrowed, with_pairs_clipped
 
 
 @pytest.mark.parametrize("shape", [(8, 3, 3, 3), (16, 1, 1, 96), (4, 1, 1, 1)])
@@ -24,6 +24,17 @@ def test_no_two_neighbouring_products_of_narrow_weights_overflow(shape):
     errors = rows - wanted * factors[:, None]
     assert np.abs(errors).max() < 1 and np.abs(errors.sum(axis=1)).max() < 0.51
     np.testing.assert_array_equal(narrow[2], weights[2])  # it was narrow enough
+
+
+@pytest.mark.parametrize("channels", [3, 8])
+def test_weights_with_clipped_pairs_are_narrow_with_or_without_a_padded_channel(channels):
+    weights = np.random.default_rng(0).integers(-70, 71, (64, 3, 3, channels), np.int8)
+    clipped = with_pairs_clipped(weights)
+    assert 0 < np.mean(clipped != weights) < 0.02
+    for form in (clipped, np.pad(clipped, ((0, 0), (0, 0), (0, 0), (0, channels % 2)))):
+        rows = form.reshape(64, -1).astype(int)
+        assert np.abs(rows[:, :-1:2] + rows[:, 1::2]).max() <= 128
+        np.testing.assert_array_equal(narrowed(form)[0], form)
 
 
 @pytest.fixture

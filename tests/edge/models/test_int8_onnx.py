@@ -16,7 +16,7 @@ import ripeline as api
 from ripeline.edge.models.loading import model_path
 from ripeline.edge.models.model import Network
 from ripeline.edge.models.runtimes import onnx_int8, onnx_providers
-from ripeline.edge.models.runtimes.without_vnni import narrow_graph
+from ripeline.edge.models.runtimes.without_vnni import narrow_session
 from ripeline.simulate.scenes.discs import foliage, with_fruit
 
 STORED = Path(__file__).parents[2] / "stored/v1/models"
@@ -37,6 +37,9 @@ GRAPHS = {
         nought = Constant <value = int8 {0}> ()
         w = DequantizeLinear(weights, one, nought)
         v = DequantizeLinear(twin, one, nought)""",
+    "all unsigned": """
+        w = DequantizeLinear(unsigned, one, middle)
+        v = DequantizeLinear(unsigned_twin, one, middle_twin)""",
     "unsigned": """
         w = DequantizeLinear(unsigned, one, middle)
         v = DequantizeLinear(twin, one, zero)""",
@@ -61,6 +64,7 @@ def two_layers(body):
     model = onnx.parser.parse_model(f"{head} => (uint8[1,16,4,4] a, uint8[1,16,4,4] b) {{{body}}}")
     constants = {"weights": WEIGHTS, "twin": WEIGHTS, "zero": np.int8(0), "black": np.uint8(0)}
     constants |= {"unsigned": WEIGHTS.view(np.uint8) + 128, "middle": np.uint8(128)}
+    constants |= {f"{name}_twin": constants[name] for name in ("unsigned", "middle")}
     constants |= {"one": np.float32(1), "step": np.float32(2000)}
     model.graph.initializer.extend(
         numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()
@@ -127,7 +131,7 @@ def test_sums_are_right_on_an_emulated_cpu_without_vnni(tmp_path):
     np.save(tmp_path / "sky.npy", sky)
     starter = model_path("starter:apple").read_bytes()
     (tmp_path / "starter").write_bytes(starter)
-    boxes = Network("m.onnx", narrow_graph(starter), 1).runtime.run({"pixels": sky})[0]
+    boxes = narrow_session(starter, 1).run({"pixels": sky})[0]
     command = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", ON_HASWELL, *GRAPHS]
     subprocess.run(command, cwd=tmp_path, check=True)
     with np.load(tmp_path / "outputs.npz") as outputs:
