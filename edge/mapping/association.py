@@ -9,6 +9,7 @@ on it, and the posterior over these hypotheses says how sure the best one is.
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import cKDTree
@@ -43,6 +44,15 @@ _MAX_PAIRS, _MAX_HYPOTHESES = 400, 24
 _SUPPORT_SIZES, _SUPPORT_SHARE, _SUPPORT_REACH_SIZES = 0.15, 0.06, 1.0
 _SAME_OFFSET_SIZES, _BEHIND_SIZES = 0.5, 0.7
 
+# What earlier frames say about a box or a known fruit. It rules out some pairs.
+IDENTITY = np.dtype(
+    [
+        ("box", "i8"),  # a fruit's box in this frame, or -1
+        ("frame", "i8"),  # when a box's track was first seen, or a fruit last
+        ("keyframe_bits", "i8"),  # a bit for each keyframe that saw it
+    ]
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Boxes:
@@ -50,7 +60,7 @@ class Boxes:
 
     values: np.ndarray  # (N, 4)
     variances: np.ndarray  # (N, 4); infinite for a channel that was not measured
-    since_frame: np.ndarray  # (N,): a box can only be a fruit that was last seen before this frame
+    identities: np.ndarray  # (N,)
     view: np.ndarray  # the left, top, right and bottom of the picture, as rays
     density: float  # of fruit, for each unit of area at a depth of 1
     # (K, 4): where the last frames' views should lie in this one.
@@ -64,11 +74,11 @@ class Predictions:
     values: np.ndarray  # (N, 4)
     variances: np.ndarray  # (N, 4), without the error of the pose
     detection_chance: np.ndarray  # (N,): that a frame which shows its place gives it a box
-    last_frame: np.ndarray  # (N,)
     tried: np.ndarray  # (N,)
     taken: np.ndarray  # (N,): tried, and the arm says that it is gone
     # (N, 2): how far one sigma of its depth moves its ray, since it was seen. Part of `variances`.
     parallax: np.ndarray
+    identities: np.ndarray  # (N,)
 
     def __getitem__(self, rows: np.ndarray) -> "Predictions":
         return Predictions(*(column[rows] for column in vars(self).values()))
@@ -118,7 +128,7 @@ def match_fruit(
     slacks = np.outer(np.broadcast_to(slack, len(known.values)), (1, 1, 0, 0))
     known = replace(known, variances=known.variances + slacks)
     root = np.linalg.cholesky(pose_covariance + 1e-12 * np.eye(6))
-    slopes = _jacobians(known.values) @ root  # by the whitened offset, whose prior is N(0, I)
+    slopes = value_jacobians(known.values) @ root  # by the whitened offset, whose prior is N(0, I)
     spread = (slopes**2).sum(axis=2)
     if (
         plausibility == 1
@@ -145,7 +155,8 @@ def match_fruit(
     apart = np.einsum("pck,hk->hpc", vote.slopes[paired, :2], offsets - offsets[best])
     apart_sizes = np.linalg.norm(apart, axis=2) / np.exp(vote.known.values[paired, 2])
     agrees = apart_sizes.mean(axis=1) < _SAME_OFFSET_SIZES
-    on_tried = chosen * vote.known.tried[vote.fruit]
+    on_other = chosen * (vote.known.identities["box"][vote.fruit] < 0)
+    on_tried = on_other * vote.known.tried[vote.fruit]
     left = np.einsum("nck,kl,ncl->nc", slopes, covariances[best], slopes)
     moved = slopes @ offsets[best]
     corrected = replace(
@@ -161,12 +172,18 @@ def match_fruit(
         root @ offsets[best],
         float(fits * weights[agrees].sum()),
         float(posterior[-1]),
-        np.bincount(vote.box, weights @ chosen, count),
+        np.bincount(vote.box, weights @ on_other, count),
         np.bincount(vote.box, weights @ on_tried, count),
         np.bincount(vote.box, (weights * ~agrees) @ on_tried, count),
         mistaken,
         float(np.sqrt(left[voters][paired, :2].sum(axis=1).mean())),
     )
+
+
+def identities(box: np.ndarray, frame: ArrayLike = 0, keyframe_bits: ArrayLike = 0) -> np.ndarray:
+    rows = np.zeros(len(box), IDENTITY)
+    rows["box"], rows["frame"], rows["keyframe_bits"] = box, frame, keyframe_bits
+    return rows
 
 
 def in_view(values: np.ndarray, view: np.ndarray, margin: np.ndarray | float = 0) -> np.ndarray:
@@ -252,7 +269,8 @@ class _Vote:
         hypothesis, pair = np.nonzero(chosen)
         shown[hypothesis, self.fruit[pair]] = True
         # So is a box among them that is none of them: that fruit was missed when they were seen.
-        boxes, eligible = self.boxes, self.boxes.since_frame > self.known.last_frame.min()
+        boxes = self.boxes
+        eligible = _may_be_one(boxes.identities[:, None], self.known.identities).any(axis=1)
         spans = np.concatenate([rays.min(axis=1), rays.max(axis=1)], axis=1)[:, None]
         strangers = eligible & in_view(boxes.values, spans)
         strangers[hypothesis, self.box[pair]] = False
@@ -297,7 +315,7 @@ def _less_regularity(gains: np.ndarray, pairs: np.ndarray, overlooked: np.ndarra
     return gains[best] - np.minimum(shortfall, kept)
 
 
-def _jacobians(values: np.ndarray) -> np.ndarray:
+def value_jacobians(values: np.ndarray) -> np.ndarray:
     """(N, 4, 6). A fruit's apparent size changes as its inverse depth does."""
     inverse_depths = np.exp(values[:, 3])
     slopes = pose_jacobians(np.column_stack([values[:, :2], inverse_depths]))
@@ -364,11 +382,18 @@ def _plausible_pairs(boxes: Boxes, known: Predictions) -> tuple[np.ndarray, ...]
     residuals = boxes.values[box] - known.values[fruit]
     variances = boxes.variances[box] + known.variances[fruit]
     gains = _log_ratios(residuals, variances, boxes.density)
-    allowed = np.isfinite(gains) & (known.last_frame[fruit] < boxes.since_frame[box])
+    allowed = np.isfinite(gains) & _may_be_one(boxes.identities[box], known.identities[fruit])
     # What shows clearly behind the place of a taken fruit was hidden by it.
     behind = np.maximum(3 * np.sqrt(variances[:, 3]), _BEHIND_SIZES * np.exp(boxes.values[box, 2]))
     allowed &= ~(known.taken[fruit] & (-residuals[:, 3] > behind))
     return box[allowed], fruit[allowed], gains[allowed]
+
+
+def _may_be_one(boxes: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """By their identities. Tracks that took turns may be one fruit, unless seen side by side."""
+    apart = (boxes["keyframe_bits"] & known["keyframe_bits"]) == 0
+    unclaimed = (known["box"] < 0) & (apart | (known["frame"] < boxes["frame"]))
+    return unclaimed | (known["box"] == boxes["box"])
 
 
 def _log_ratios(

@@ -13,7 +13,7 @@ import numpy as np
 from ripeline.core import boxes
 from ripeline.edge.geometry import poses
 from ripeline.edge.mapping.ambiguity import Ambiguities
-from ripeline.edge.mapping.association import SURE, Boxes, Match, in_view, match_fruit
+from ripeline.edge.mapping.association import SURE, Boxes, Match, identities, in_view, match_fruit
 from ripeline.edge.mapping.keyframe_graph import KeyframeGraph
 from ripeline.edge.mapping.lens_estimate import LensEstimate
 from ripeline.edge.mapping.observation import Observation
@@ -28,9 +28,6 @@ from ripeline.firmware_bridge.arm import Pick
 _RECENT_FRAMES = 3
 _PART_SHARE = 0.5  # a box that lies this far inside another is a part of that fruit
 _DOUBT = 0.02  # the chance of being a tried fruit at which one is left
-# Drift is this share of the distance driven, with errors that last for some scene depths.
-# A nominal lens bends the path too.
-_DRIFT_SHARE, _NOMINAL_LENS_DRIFT_SHARE, _DRIFT_DEPTHS = 0.025, 0.045, 4
 _KEYFRAME_SIZES, _KEYFRAME_DEPTHS = 0.3, 0.025  # the drift at which a new keyframe is made
 _NEAR_DEPTHS = 0.5
 _SETTLING_SIGHTINGS = 3
@@ -89,7 +86,6 @@ class FruitMap:
         )
         self._unknown_picks = [p for p in unknown_picks if (p.unit == "mm") == bool(geometry)]
         self._changed_keyframes: dict[int, int] = {}  # each with its place, or -1
-        self._drift_share = _DRIFT_SHARE if geometry else _NOMINAL_LENS_DRIFT_SHARE
         self.lens = None if geometry else LensEstimate()
         self.frame = -1
         self._rows = array("i", [-1])  # by number, which starts at 1
@@ -109,7 +105,8 @@ class FruitMap:
             observation = self.lens.corrected(observation)
         frame = self._new_frame(observation)
         lost = self._follow_camera(frame)
-        self._add_keyframe_if_due(frame, lost)
+        self.relocalizer.align_keyframes(frame)
+        self._choose_keyframe(frame, lost)
         self.relocalizer.recognise_places(frame)
         self.relocalizer.match_older_fruit(frame)
         is_new = (frame.rows < 0) & ~_parts_of_others(found.xyxy_px, frame.rows >= 0)
@@ -195,7 +192,7 @@ class FruitMap:
             ]
         )
         density = max(count, 3) / float(np.prod(view[2:] - view[:2]))
-        shown = Boxes(values, sigmas**2, np.full(count, self.frame), view, density)
+        shown = Boxes(values, sigmas**2, identities(np.arange(count)), view, density)
         return FrameMatches(
             self.frame,
             observation,
@@ -204,6 +201,7 @@ class FruitMap:
             np.zeros((2, count)),
             np.zeros((count, 2)),
             np.zeros(count),
+            self.keyframe,
         )
 
     def _follow_camera(self, frame: FrameMatches) -> bool:
@@ -238,14 +236,11 @@ class FruitMap:
             frame.rows = np.where(match.rows >= 0, ids[match.rows], -1)
             frame.rival_chances += match.rival_tried_chance * (not localised)
             odometry.shift(match.offset, by_images)
-        else:
-            self.relocalizer.fruit_lost_frame = self.frame
         if accepted or localised:
             sigma_mm = 0
         elif observation.image_motion.still and not ambiguous:
             sigma_mm = odometry.step_mm / 5  # a belt between its fruit, or nothing at all
-        drift_mm2 = self._drift_share**2 * odometry.step_mm * _DRIFT_DEPTHS * odometry.depth_mm
-        self.graph.drift(drift_mm2 + sigma_mm**2)
+        self.graph.drift(odometry.drift_mm2(odometry.step_mm) + sigma_mm**2)
         lost = sigma_mm > LOCALISED_SIZES * odometry.priors.diameter_mm
         if lost and (ambiguous or not len(observation.image_motion.ids)):
             odometry.restart(odometry.pose)
@@ -255,10 +250,13 @@ class FruitMap:
         values, variances, covariance = self.odometry.predict(ids, by_images)
         past_views = self.odometry.past_views(frame.boxes.view, _RECENT_FRAMES, by_images)
         shown = replace(frame.boxes, past_views=past_views)
-        known = self.tracks.predictions(ids, values, variances, np.zeros((len(ids), 2)))
+        known = self.tracks.predictions(
+            ids, values, variances, np.zeros((len(ids), 2)), identities(np.full(len(ids), -1))
+        )
         return match_fruit(shown, known, covariance)
 
-    def _add_keyframe_if_due(self, frame: FrameMatches, lost: bool) -> None:
+    def _choose_keyframe(self, frame: FrameMatches, lost: bool) -> None:
+        """On known ground the old keyframes serve again, so the map grows only with the ground."""
         observation, keyframe_of_place = frame.observation, self.relocalizer.keyframe_of_place
         graph, odometry, place = self.graph, self.odometry, observation.image_motion.place
         last, first = self.keyframe, not (self.sequence and self.frame)
@@ -268,8 +266,14 @@ class FruitMap:
         )
         new_place = place is not None and place not in keyframe_of_place
         if lost or new_place or variance_mm2 > limit_mm**2:
-            self.keyframe = graph.add(odometry.pose, odometry.depth_mm)
-            self._changed_keyframes[self.keyframe] = -1
+            known = graph.same_view(odometry.pose, odometry.depth_mm, limit_mm**2)
+            if known is None:
+                self.keyframe = graph.add(odometry.pose, odometry.depth_mm)
+            else:
+                self.keyframe = known
+                variance_mm2 += float(graph.variances_mm2(known))
+                graph.place(replace(graph.placement(np.array([known])), variances_mm2=np.zeros(1)))
+            self._changed_keyframes.setdefault(self.keyframe, -1)
             if not first:
                 graph.join(last, self.keyframe, variance_mm2)
         # On a belt the picture stays while the world moves on, so a place follows the keyframes.
@@ -294,10 +298,13 @@ class FruitMap:
         else:
             points_mm = poses.transform(poses.inverse(observation.arm_from_camera), points)
         rows = self.tracks.add(len(points), frame=-1)
-        self.tracks.place(rows, points_mm, self.keyframe, self.odometry.pose)
         table, diameter_mm = self.tracks.table, self.odometry.priors.diameter_mm
-        table["diameter_mm"][rows], table["ray_sigma_mm"][rows] = diameter_mm, diameter_mm / 8
-        table["depth_sigma"][rows] = UNKNOWN_DEPTH_SIGMA if in_px else 0.05
+        self.tracks.place(
+            *(rows, points_mm, self.keyframe, self.odometry.pose),
+            diameter_mm=diameter_mm,
+            ray_sigma_mm=diameter_mm / 8,
+            depth_sigma=UNKNOWN_DEPTH_SIGMA if in_px else 0.05,
+        )
         table["state"][rows], table["earlier"][rows] = State.DONE, True
 
     def _merge(self, frame: FrameMatches, kept: int, dropped: int) -> None:
@@ -339,9 +346,12 @@ class FruitMap:
         table = tracks.table
         numbers = self.number(rows)
         tracks.note_sightings(rows, self.frame, found.score[has], clear)
-        tracks.place(rows, seen.points_mm(depths_mm), self.keyframe, self.odometry.pose)
-        table["depth_sigma"][rows], table["diameter_mm"][rows] = sigma, sizes * depths_mm
-        table["ray_sigma_mm"][rows] = seen.ray_sigma * depths_mm
+        tracks.place(
+            *(rows, seen.points_mm(depths_mm), self.keyframe, self.odometry.pose),
+            diameter_mm=sizes * depths_mm,
+            ray_sigma_mm=seen.ray_sigma * depths_mm,
+            depth_sigma=sigma,
+        )
         table["doubtful_sightings"][rows] += frame.chances[0, has] > 0.5
         for row in self._settling.keys() & rows.tolist():
             if table["sightings"][row] >= self._settling[row] + _SETTLING_SIGHTINGS:
@@ -382,7 +392,11 @@ class FruitMap:
     def _record_missing(self, frame: FrameMatches) -> tuple[list[int], list[int]]:
         """Returns the numbers of stray tracks, now deleted, and of fruit that should show."""
         placement, has = self.relocalizer.localised(looser=3), frame.rows >= 0
-        rows, values, variances, _, which = self.relocalizer.unseen(frame, placement)
+        fruit = self.tracks.views.of(placement.keyframes)
+        unseen = self.relocalizer.near_view(
+            frame, placement, fruit[~np.isin(fruit.rows, frame.rows)]
+        )
+        rows, which, values, variances = unseen.rows, unseen.which, unseen.values, unseen.variances
         variances[:, :2] += (placement.variances_mm2[which] * np.exp(2 * values[:, 3]))[:, None]
         real = self.tracks.counted(rows) | (self.tracks.table["state"][rows] > 0)
         self._ambiguities.compare_missing(

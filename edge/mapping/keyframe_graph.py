@@ -17,13 +17,15 @@ _KEYFRAME = np.dtype(
         ("pose", "f8", (4, 4)),  # world_from_camera
         ("variance_mm2", "f8"),  # of its position from the camera, less the graph's total drift
         ("depth_mm", "f8"),  # typical of its fruit
-        ("fruit", "i4"),  # how many tracks are anchored to it
+        ("fruit", "i4"),  # how many it saw
         ("linked", "?"),  # whether measurements join it to the camera; if not, `pose` is a guess
     ]
 )
 _MAX_NEARBY = 64
 _MAX_CORRECTED = 48
+_MUCH_SURER, _WORTH_CORRECTING = 4, 0.8  # ratios of variances
 _RIGID_DEPTHS = 0.3  # keyframes that are less sure of each other, as across a blackout, move apart
+_SAME_VIEW_DEPTHS = 0.12
 _SIGHT_DEPTHS = 3  # a camera this many scene depths from a keyframe may see its fruit
 
 
@@ -35,6 +37,10 @@ class Placement:
     poses: np.ndarray
     variances_mm2: np.ndarray
     contradicts: bool = False  # whether the graph is sure that they lie somewhere else
+
+    def __getitem__(self, index: np.ndarray) -> "Placement":
+        columns = self.keyframes[index], self.poses[index], self.variances_mm2[index]
+        return Placement(*columns, self.contradicts)
 
 
 class KeyframeGraph:
@@ -56,8 +62,8 @@ class KeyframeGraph:
         return count
 
     def join(self, a: int, b: int, variance_mm2: float, a_from_b: np.ndarray | None = None) -> None:
-        """By default, as they lie now. Of two edges between one pair, the surer is kept."""
-        if a == b or (b in self.edges[a] and self.edges[a][b][1] <= variance_mm2):
+        """By default, as they lie now. An edge replaces an older one, unless that is much surer."""
+        if a == b or (b in self.edges[a] and _MUCH_SURER * self.edges[a][b][1] < variance_mm2):
             return
         if a_from_b is None:
             a_from_b = poses.inverse(self.table["pose"][a]) @ self.table["pose"][b]
@@ -84,15 +90,24 @@ class KeyframeGraph:
         rows = np.flatnonzero(near & (table["fruit"] > 0) & np.isfinite(sigmas_mm))
         return np.sort(rows[np.argsort(apart_mm[rows], kind="stable")[:_MAX_NEARBY]])
 
-    def rigid_groups(self, keyframes: np.ndarray) -> list[np.ndarray]:
+    def same_view(self, pose: np.ndarray, depth_mm: float, within_mm2: float) -> int | None:
+        """The keyframe that is surely nearest to this pose, if one shows much the same."""
+        sure = np.flatnonzero(self.table["variance_mm2"] + self._drift_mm2 <= within_mm2)
+        ends = np.array([(0, 0, 0, 1), (0, 0, depth_mm, 1)]).T  # of the line of sight
+        apart_mm = np.linalg.norm((self.table["pose"][sure] - pose) @ ends, axis=1).max(axis=1)
+        near = apart_mm.min(initial=np.inf) < _SAME_VIEW_DEPTHS * depth_mm
+        return int(sure[apart_mm.argmin()]) if near else None
+
+    def rigid_groups(self, keyframes: np.ndarray) -> list[Placement]:
         """These keyframes in sets that are much surer of each other than of the camera."""
         waiting, groups = set(keyframes.tolist()), []
-        while waiting:
-            first = min(waiting, key=lambda keyframe: (self.variances_mm2(keyframe), keyframe))
+        for first in keyframes[np.argsort(self.variances_mm2(keyframes), kind="stable")].tolist():
+            if first not in waiting:
+                continue
             rigid_mm = _RIGID_DEPTHS * self.table["depth_mm"][first]
             within_mm2 = min(float(self.variances_mm2(first)) / 2, rigid_mm**2)
             reached = self._shortest_paths({first: 0.0}, 2 * _MAX_NEARBY, within_mm2)
-            groups.append(np.array(sorted(waiting & reached.keys())))
+            groups.append(self.placement(np.array(sorted(waiting & reached.keys()))))
             waiting -= reached.keys()
         return groups
 
@@ -155,7 +170,9 @@ class KeyframeGraph:
         while queue and len(reached) < limit:
             variance_mm2, keyframe, parent = heapq.heappop(queue)
             bound_mm2 = (
-                present_mm2[keyframe] + self._drift_mm2 if within_mm2 is None else within_mm2
+                _WORTH_CORRECTING * (present_mm2[keyframe] + self._drift_mm2)
+                if within_mm2 is None
+                else within_mm2
             )
             if keyframe in reached or variance_mm2 > bound_mm2:
                 continue

@@ -34,6 +34,9 @@ _KEPT_RESIDUAL = 0.7  # a fruit that was off its mean place is probably still of
 # bias of a detector's boxes, and the lens angle.
 _SHARED_DEPTH_SIGMA = 0.015
 _INFINITY_SHARE = 0.02  # of the inverse depth of the fruit
+# Drift is this share of the distance driven, with errors that last for some scene depths.
+# A nominal lens bends the path too.
+_DRIFT_SHARE, _NOMINAL_LENS_DRIFT_SHARE, _DRIFT_DEPTHS = 0.025, 0.045, 4
 
 
 class VisualOdometry:
@@ -43,6 +46,7 @@ class VisualOdometry:
         self.depth_mm = (geometry and geometry.distance_mm) or _NOMINAL_DEPTH_MM  # of the fruit
         self.sway = _FIRST_SWAY
         self.window = SlidingWindow(np.eye(4))
+        self._drift_share = _DRIFT_SHARE if geometry else _NOMINAL_LENS_DRIFT_SHARE
         self._started = self._ranged = False
         self._prior = MotionPrior(np.eye(4), np.zeros(6), np.zeros(3))
         self._expected_pose = np.eye(4)
@@ -63,6 +67,10 @@ class VisualOdometry:
         """The error of that step."""
         slopes = pose_jacobians(np.array([[0, 0, 1 / self.depth_mm]]))[0, :2] * self.depth_mm
         return float(np.sqrt(np.trace(slopes @ self.window.pose_covariance @ slopes.T) / 2))
+
+    def drift_mm2(self, length_mm: float) -> float:
+        """The variance that a path of this length adds to the position."""
+        return self._drift_share**2 * length_mm * _DRIFT_DEPTHS * self.depth_mm
 
     def restart(self, pose: np.ndarray) -> None:
         self.window = SlidingWindow(pose)

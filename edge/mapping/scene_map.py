@@ -37,8 +37,9 @@ class SceneMap(FruitMap):
                 self._untried = int(self.tracks.add(1, self.frame)[0])
             row = self._untried
             centre_mm = np.array([[0, 0, depth_mm]])
-            self.tracks.place(np.array([row]), centre_mm, self.keyframe, self.odometry.pose)
-            self.tracks.table["diameter_mm"][row] = depth_mm
+            self.tracks.place(
+                np.array([row]), centre_mm, self.keyframe, self.odometry.pose, diameter_mm=depth_mm
+            )
         rows = np.array([row])
         self.tracks.note_sightings(rows, self.frame, np.ones(1), np.ones(1, bool))
         return replace(update, fruit=[SeenFruit(self.number(rows)[0], np.zeros(3), 0, 0, 0, True)])
@@ -49,7 +50,8 @@ class SceneMap(FruitMap):
         # A camera that is lost stays with its last scene for as long as it has not been seen to
         # move, so the pose is used even where its error is large.
         for placement in (*self.relocalizer.proposals, graph.placement(linked)):
-            rows, points_mm = self.tracks.points_in(placement, odometry.pose)[:2]
+            scenes = self.tracks.views.of(placement.keyframes).newest()
+            rows, points_mm = scenes.rows, scenes.in_camera(placement, odometry.pose)[0]
             apart = np.abs(points_mm - (0, 0, odometry.depth_mm)) / odometry.depth_mm
             near = (apart[:, :2] < _APART_FRAMES * (view[2:] - view[:2])).all(axis=1)
             near &= self.tracks.table["state"][rows] > 0

@@ -49,8 +49,10 @@ class StoredMap:
         for column in (STORED_TRACK.names or ())[1:]:
             tracks.table[column][rows] = self.tracks[column]
         tracks.table["earlier"][rows] = self.tracks["state"] != State.UNTRIED
-        for row, keyframe in zip(rows[:, None], self.tracks["keyframe"].tolist(), strict=True):
-            tracks.anchor(row, keyframe)
+        order = np.argsort(self.tracks["keyframe"], kind="stable")
+        keyframes, starts = np.unique(self.tracks["keyframe"][order], return_index=True)
+        for keyframe, own in zip(keyframes.tolist(), np.split(order, starts)[1:], strict=True):
+            tracks.anchor(rows[own], keyframe)
         tracks.changed.clear()
         graph.new_edges.clear()
 

@@ -1,17 +1,17 @@
 """The table of all fruit in the map, and the evidence that each is really there.
 
 A track is one row of about 100 bytes, so a day's 50,000 fruit take 5 MB. Its position is held in
-the frame of the keyframe from which it was last seen.
+the frame of the keyframe from which it was last seen. Earlier keyframes keep their own sightings.
 """
 
-from collections import defaultdict
 from enum import IntEnum
 
 import numpy as np
 
 from ripeline.edge.geometry import poses
 from ripeline.edge.mapping.association import Predictions
-from ripeline.edge.mapping.keyframe_graph import KeyframeGraph, Placement
+from ripeline.edge.mapping.keyframe_graph import KeyframeGraph
+from ripeline.edge.mapping.keyframe_views import PLACE_COLUMNS, KeyframeViews
 
 
 class State(IntEnum):
@@ -27,11 +27,7 @@ TRACK = np.dtype(
     [
         ("number", "i4"),  # 0 until this run has seen it
         ("keyframe", "i4"),  # -1 once it is deleted
-        ("point_mm", "f4", 3),
-        ("sight_mm", "f4", 3),  # from the camera that saw it; its depth is uncertain along this
-        ("depth_sigma", "f4"),  # of the logarithm
-        ("ray_sigma_mm", "f4"),
-        ("diameter_mm", "f4"),
+        *PLACE_COLUMNS,
         ("state", "u1"),
         ("earlier", "?"),  # tried by an earlier run
         ("first_frame", "i4"),  # -1 for a fruit that an earlier run knew
@@ -65,7 +61,7 @@ class Tracks:
         self.changed: set[int] = set()
         self._store = np.zeros(256, TRACK)
         self._graph = graph
-        self._by_keyframe: dict[int, set[int]] = defaultdict(set)
+        self.views = KeyframeViews(graph)
 
     def add(self, count: int, frame: int) -> np.ndarray:
         start = len(self.table)
@@ -77,65 +73,26 @@ class Tracks:
         return np.arange(start, start + count)
 
     def anchor(self, rows: np.ndarray, keyframe: int) -> None:
-        """A keyframe of -1 deletes them."""
-        counts = self._graph.table["fruit"]
-        for row, old in zip(rows.tolist(), self.table["keyframe"][rows].tolist(), strict=True):
-            if old >= 0 and old != keyframe:
-                self._by_keyframe[old].remove(row)
-                counts[old] -= 1
-                if not counts[old]:
-                    del self._by_keyframe[old]
-            if keyframe >= 0 and old != keyframe:
-                self._by_keyframe[keyframe].add(row)
-                counts[keyframe] += 1
+        """Their points are in this keyframe's frame. It keeps them as its sightings."""
         self.table["keyframe"][rows] = keyframe
+        self.views.record(keyframe, rows, self.table.take(rows))
         self.changed.update(rows.tolist())
 
     def place(
-        self, rows: np.ndarray, points_mm: np.ndarray, keyframe: int, pose: np.ndarray
+        self,
+        rows: np.ndarray,
+        points_mm: np.ndarray,
+        keyframe: int,
+        pose: np.ndarray,
+        **columns: np.ndarray | float,
     ) -> None:
         """`points_mm` are in the frame of the camera, which is at `pose`."""
-        self.anchor(rows, keyframe)
         keyframe_from_camera = poses.inverse(self._graph.table["pose"][keyframe]) @ pose
         self.table["point_mm"][rows] = poses.transform(keyframe_from_camera, points_mm)
         self.table["sight_mm"][rows] = points_mm @ keyframe_from_camera[:3, :3].T
-
-    def points_in(self, placement: Placement, pose: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The fruit of these keyframes, in the frame of a camera at `pose`.
-
-        Returns their rows, points and lines of sight, and each one's keyframe in `placement`.
-        """
-        lists = [sorted(self._by_keyframe.get(k, ())) for k in placement.keyframes.tolist()]
-        rows = np.concatenate([*lists, []]).astype(int)
-        which = np.repeat(np.arange(len(lists)), [len(one) for one in lists])
-        relative = (poses.inverse(pose) @ placement.poses)[which, :3]
-        points_mm, sights_mm = (
-            (relative[..., :3] @ self.table[column][rows][..., None])[..., 0]
-            for column in ("point_mm", "sight_mm")
-        )
-        return rows, points_mm + relative[..., 3], sights_mm, which
-
-    def project(self, placement: Placement, pose: np.ndarray) -> tuple[np.ndarray, ...]:
-        """As `points_in`, with association's values, variances and parallax, for those ahead."""
-        found = self.points_in(placement, pose)
-        ahead = found[1][:, 2] > 0.15 * np.linalg.norm(found[1], axis=1)
-        rows, points_mm, sights_mm, which = (column[ahead] for column in found)
-        tracks = self.table.take(rows)
-        along_mm = sights_mm * tracks["depth_sigma"][:, None]
-        depths_mm = points_mm[:, 2:]
-        rays = points_mm[:, :2] / depths_mm
-        parallax_mm = rays * along_mm[:, 2:] - along_mm[:, :2]
-        values = np.column_stack(
-            [rays, np.log(tracks["diameter_mm"][:, None] / depths_mm), -np.log(depths_mm)]
-        )
-        variances = np.column_stack(
-            [
-                (parallax_mm**2 + tracks["ray_sigma_mm"][:, None] ** 2) / depths_mm**2,
-                np.full(len(rows), 0.12**2),
-                (np.linalg.norm(along_mm, axis=1) / depths_mm[:, 0]) ** 2 + 0.005**2,
-            ]
-        )
-        return rows, values, variances, parallax_mm / depths_mm, which
+        for column, values in columns.items():
+            self.table[column][rows] = values
+        self.anchor(rows, keyframe)
 
     def note_sightings(
         self, rows: np.ndarray, frame: int, scores: np.ndarray, clear: np.ndarray
@@ -153,7 +110,8 @@ class Tracks:
         table["misses"][rows] += table["misses_in_a_row"][rows] <= _MAX_MISSES_IN_A_ROW
         faded = rows[table["misses_in_a_row"][rows] >= _FADE_FRAMES]
         faded = faded[~self.counted(faded) & (table["state"][faded] == State.UNTRIED)]
-        self.anchor(faded, -1)
+        for row in faded.tolist():
+            self._delete(row, -1)
         return faded
 
     def merge(self, kept: int, dropped: int) -> None:
@@ -165,7 +123,13 @@ class Tracks:
             old["state"], old["earlier"] = new["state"], new["earlier"]
             old["number"] = new["number"]
         old["number"] = old["number"] or new["number"]
-        self.anchor(np.array([dropped]), -1)
+        old["first_frame"] = min(old["first_frame"], new["first_frame"])
+        self._delete(dropped, kept)
+
+    def _delete(self, row: int, successor: int) -> None:
+        self.table["keyframe"][row] = -1
+        self.views.replace(row, successor)
+        self.changed.add(row)
 
     def confirmed(self, rows: np.ndarray) -> np.ndarray:
         """Whether each is sure enough to exist to send an arm to it."""
@@ -186,7 +150,12 @@ class Tracks:
         return tried | (new & (self.confirmed(rows) | brief | often))
 
     def predictions(
-        self, rows: np.ndarray, values: np.ndarray, variances: np.ndarray, parallax: np.ndarray
+        self,
+        rows: np.ndarray,
+        values: np.ndarray,
+        variances: np.ndarray,
+        parallax: np.ndarray,
+        identities: np.ndarray,
     ) -> Predictions:
         tracks = self.table.take(rows)
         real = self.confirmed(rows) | (tracks["first_frame"] < 0) | (tracks["state"] > 0)
@@ -194,6 +163,4 @@ class Tracks:
         chances /= 1 + np.minimum(tracks["misses_in_a_row"], 8) / 4
         states = tracks["state"]
         taken = (states == State.DONE) | (states == State.GONE)
-        return Predictions(
-            values, variances, chances, tracks["last_frame"], states > 0, taken, parallax
-        )
+        return Predictions(values, variances, chances, states > 0, taken, parallax, identities)
