@@ -22,6 +22,14 @@ def rotation_of(a_from_b: np.ndarray) -> Rotation:
     return Rotation.from_matrix(a_from_b[..., :3, :3])
 
 
+def orthonormalized(pose: np.ndarray) -> np.ndarray:
+    """With the nearest true rotation."""
+    left, _, right = np.linalg.svd(pose[:3, :3])
+    rigid = pose.copy()
+    rigid[:3, :3] = left @ right
+    return rigid
+
+
 def transform(a_from_b: np.ndarray, points_b_mm: np.ndarray) -> np.ndarray:
     return points_b_mm @ a_from_b[:3, :3].T + a_from_b[:3, 3]
 

@@ -35,6 +35,7 @@ _MISSED_SHARE = 0.4
 _TAKEN_DOUBT = 1.4  # log odds: an arm that fails to take one fruit often fails with many
 _TIGHT_SHARE = 0.1  # of old patterns fit as if there had been no drift within them
 _STRAY_PAIR_GAIN = -2.0  # a pair that does not fit is at worst a missed fruit and a new one
+_MERGE_GAIN = 2.5  # the log odds at which a box with a track takes an older one
 _EVEN_ROW_GAIN = 5.0  # the log odds that a gap or an end of an even row still gives
 _OVERLOOKED_GAIN = 2.5  # and that each frame gives which showed a fruit's place empty
 # The voters are the fruit of about this many pictures: a lost camera may be before any of them.
@@ -48,6 +49,7 @@ _SAME_OFFSET_SIZES, _BEHIND_SIZES = 0.5, 0.7
 IDENTITY = np.dtype(
     [
         ("box", "i8"),  # a fruit's box in this frame, or -1
+        ("tracked", "?"),  # a box that has a track already
         ("frame", "i8"),  # when a box's track was first seen, or a fruit last
         ("keyframe_bits", "i8"),  # a bit for each keyframe that saw it
     ]
@@ -134,10 +136,7 @@ def match_fruit(
         plausibility == 1
         and (spread[:, :2] < _NO_VOTE_SIZES**2 * np.exp(2 * known.values[:, 2:3])).all()
     ):
-        rows, mistaken = _assign(boxes, replace(known, variances=known.variances + spread))
-        return replace(
-            Match.none(count), rows=rows, confidence=1, unrelated=0, mistaken_chance=mistaken
-        )
+        return match_each(boxes, replace(known, variances=known.variances + spread))
     voters = _choose_voters(boxes, known, slopes)
     vote = _Vote(boxes, known[voters], slopes[voters])
     if not len(vote.box):
@@ -180,9 +179,17 @@ def match_fruit(
     )
 
 
-def identities(box: np.ndarray, frame: ArrayLike = 0, keyframe_bits: ArrayLike = 0) -> np.ndarray:
+def match_each(boxes: Boxes, known: Predictions) -> Match:
+    """With no vote, where the variances of the fruit include all of the pose's error."""
+    rows, mistaken = _assign(boxes, known)
+    sure = replace(Match.none(len(rows)), confidence=1, unrelated=0)
+    return replace(sure, rows=rows, mistaken_chance=mistaken)
+
+
+def identities(box: np.ndarray, **columns: ArrayLike) -> np.ndarray:
     rows = np.zeros(len(box), IDENTITY)
-    rows["box"], rows["frame"], rows["keyframe_bits"] = box, frame, keyframe_bits
+    for name, values in {"box": box, **columns}.items():
+        rows[name] = values
     return rows
 
 
@@ -205,11 +212,7 @@ class _Vote:
         sizes = size * np.exp(known.values[self.fruit, 3:])
         order = _best_supported(shifts / sizes, boxes.values[self.box, :2] / sizes, gains)
         self.box, self.fruit = self.box[order], self.fruit[order]
-        # Where all fruit are alike, as on a belt, a like size or depth proves nothing.
-        count, scatter = len(known.values), 2 * known.values[:, 2:].var(axis=0)
-        freedom = count - 1  # one fruit says nothing of their spread
-        spreads = (count * scatter + _SPREAD_WEIGHT * _UNRELATED) / (freedom + _SPREAD_WEIGHT)
-        self._spreads = np.minimum(spreads, _UNRELATED)
+        self._spreads = _spreads(known)
         self._residuals = boxes.values[self.box] - known.values[self.fruit]
         self._variances = boxes.variances[self.box] + known.variances[self.fruit]
 
@@ -381,12 +384,20 @@ def _plausible_pairs(boxes: Boxes, known: Predictions) -> tuple[np.ndarray, ...]
     box = np.concatenate([*near, []]).astype(int)
     residuals = boxes.values[box] - known.values[fruit]
     variances = boxes.variances[box] + known.variances[fruit]
-    gains = _log_ratios(residuals, variances, boxes.density)
+    gains = _log_ratios(residuals, variances, boxes.density, _spreads(known))
     allowed = np.isfinite(gains) & _may_be_one(boxes.identities[box], known.identities[fruit])
     # What shows clearly behind the place of a taken fruit was hidden by it.
     behind = np.maximum(3 * np.sqrt(variances[:, 3]), _BEHIND_SIZES * np.exp(boxes.values[box, 2]))
     allowed &= ~(known.taken[fruit] & (-residuals[:, 3] > behind))
     return box[allowed], fruit[allowed], gains[allowed]
+
+
+def _spreads(known: Predictions) -> np.ndarray:
+    """Where all fruit are alike, as on a belt, a like size or depth proves nothing."""
+    count, scatter = len(known.values), 2 * known.values[:, 2:].var(axis=0)
+    freedom = count - 1  # one fruit says nothing of their spread
+    spreads = (count * scatter + _SPREAD_WEIGHT * _UNRELATED) / (freedom + _SPREAD_WEIGHT)
+    return np.minimum(spreads, _UNRELATED)
 
 
 def _may_be_one(boxes: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -397,7 +408,7 @@ def _may_be_one(boxes: np.ndarray, known: np.ndarray) -> np.ndarray:
 
 
 def _log_ratios(
-    residuals: np.ndarray, variances: np.ndarray, density: float, spreads: np.ndarray = _UNRELATED
+    residuals: np.ndarray, variances: np.ndarray, density: float, spreads: np.ndarray
 ) -> np.ndarray:
     """How much likelier a box is if it shows this fruit than if it shows some other."""
     squares = (
@@ -440,7 +451,9 @@ def _assign(boxes: Boxes, known: Predictions) -> tuple[np.ndarray, np.ndarray]:
     chance = known.detection_chance[fruit]
     gains += np.log(chance / (1 - chance))
     count, total = len(boxes.values), len(known.values)
-    rows = _best_assignment(box, fruit, gains, count, total)
+    # A false merge cannot be undone, and a true one can wait for a better view.
+    merges = boxes.identities["tracked"][box] & (known.identities["box"][fruit] < 0)
+    rows = _best_assignment(box, fruit, gains - _MERGE_GAIN * merges, count, total)
     kept = rows[box] == fruit
     # A rival pair costs the pairs that its box and its fruit are in now.
     cost = np.bincount(box, gains * kept, count)[box]

@@ -221,7 +221,10 @@ def _follow_all(last: _Picture, new: _Picture) -> tuple[np.ndarray, np.ndarray]:
 
     if np.isfinite(found_px[:count, 0]).sum() < _WELL_FOLLOWED_SHARE * count:
         # The camera has jerked or turned. Descriptors say how, and the old picture is turned too.
-        match = match_features(last.features, new.features, _MIN_INLIERS)
+        blackout = new.time_s - last.time_s > _BLACKOUT_S
+        match = match_features(
+            last.features, new.features, MIN_PLACE_INLIERS if blackout else _MIN_INLIERS
+        )
         new_from_old = match[0] if match else np.eye(2, 3)
         size_px = new.grey.shape[::-1]
         turned = cv2.warpAffine(last.grey, new_from_old, size_px, borderMode=cv2.BORDER_REPLICATE)

@@ -30,6 +30,7 @@ _PART_SHARE = 0.5  # a box that lies this far inside another is a part of that f
 _DOUBT = 0.02  # the chance of being a tried fruit at which one is left
 _KEYFRAME_SIZES, _KEYFRAME_DEPTHS = 0.3, 0.025  # the drift at which a new keyframe is made
 _NEAR_DEPTHS = 0.5
+_CHECKING_FRUIT = 5  # with so many fruit out of their places, the features must be wrong
 _SETTLING_SIGHTINGS = 3
 
 
@@ -226,6 +227,14 @@ class FruitMap:
             other = self._match_recent(frame, ids, by_images=False)
             if other.holds(localised=False) and other.count >= match.count + 2:
                 match, by_images = other, False
+        expected = min(shown, len(frame.rows))
+        if (
+            by_images
+            and observation.image_motion.moving
+            and expected >= max(_CHECKING_FRUIT, 3 * match.count)
+        ):
+            odometry.distrust_images()
+            match, by_images = Match.none(len(frame.rows)), False
         sigma_mm = odometry.sigma_mm
         localised = by_images and sigma_mm < LOCALISED_SIZES * odometry.priors.diameter_mm
         # After a long gap, recognised places must have their say too.
@@ -242,7 +251,7 @@ class FruitMap:
             sigma_mm = odometry.step_mm / 5  # a belt between its fruit, or nothing at all
         self.graph.drift(odometry.drift_mm2(odometry.step_mm) + sigma_mm**2)
         lost = sigma_mm > LOCALISED_SIZES * odometry.priors.diameter_mm
-        if lost and (ambiguous or not len(observation.image_motion.ids)):
+        if lost and (ambiguous or not (by_images and len(observation.image_motion.ids))):
             odometry.restart(odometry.pose)
         return lost
 
@@ -266,24 +275,29 @@ class FruitMap:
         )
         new_place = place is not None and place not in keyframe_of_place
         if lost or new_place or variance_mm2 > limit_mm**2:
-            known = graph.same_view(odometry.pose, odometry.depth_mm, limit_mm**2)
+            known = self.relocalizer.keyframe_here(frame, limit_mm**2)
             if known is None:
                 self.keyframe = graph.add(odometry.pose, odometry.depth_mm)
+                if not first:
+                    graph.join(last, self.keyframe, variance_mm2)
             else:
-                self.keyframe = known
-                variance_mm2 += float(graph.variances_mm2(known))
-                graph.place(replace(graph.placement(np.array([known])), variances_mm2=np.zeros(1)))
+                self.keyframe = int(known.keyframes[0])
+                seed = replace(known, variances_mm2=np.zeros(1))
+                graph.place(seed)
+                graph.join(last, self.keyframe, variance_mm2 + float(known.variances_mm2[0]))
+                graph.place(graph.spread(seed, last))
+            frame.keyframe = self.keyframe
             self._changed_keyframes.setdefault(self.keyframe, -1)
             if not first:
-                graph.join(last, self.keyframe, variance_mm2)
+                self.relocalizer.link_aligned(frame)
         # On a belt the picture stays while the world moves on, so a place follows the keyframes.
         if place is not None and keyframe_of_place.get(place) != self.keyframe:
             keyframe_of_place[place] = self.keyframe
             self._changed_keyframes[self.keyframe] = place
-        frame.keyframe = self.keyframe
         if first:
             self.relocalizer.resume(frame, self._earlier.resume_at)
             self._add_unknown_picks(observation)
+            self.relocalizer.align_keyframes(frame)
 
     def _add_unknown_picks(self, observation: Observation) -> None:
         if not self._unknown_picks:
@@ -391,20 +405,14 @@ class FruitMap:
 
     def _record_missing(self, frame: FrameMatches) -> tuple[list[int], list[int]]:
         """Returns the numbers of stray tracks, now deleted, and of fruit that should show."""
-        placement, has = self.relocalizer.localised(looser=3), frame.rows >= 0
-        fruit = self.tracks.views.of(placement.keyframes)
-        unseen = self.relocalizer.near_view(
-            frame, placement, fruit[~np.isin(fruit.rows, frame.rows)]
-        )
-        rows, which, values, variances = unseen.rows, unseen.which, unseen.values, unseen.variances
-        variances[:, :2] += (placement.variances_mm2[which] * np.exp(2 * values[:, 3]))[:, None]
+        unseen, errors = self.relocalizer.localised_fruit(frame, looser=3)
+        rows, values, variances, has = unseen.rows, unseen.values, unseen.variances, frame.rows >= 0
         real = self.tracks.counted(rows) | (self.tracks.table["state"][rows] > 0)
         self._ambiguities.compare_missing(
             *(frame.rows[has], frame.boxes.values[has], frame.boxes.variances[has]),
             *(rows[real], values[real], variances[real]),
         )
-        sure = placement.variances_mm2[which] <= self.relocalizer.localised_mm2
-        rows, values = rows[sure], values[sure]
+        rows, values = rows[errors <= 1], values[errors <= 1]
         faded = self.tracks.note_misses(rows[in_view(values, frame.boxes.view)])
         for row in faded.tolist():
             self._ambiguities.forget(row)

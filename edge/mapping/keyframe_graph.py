@@ -25,7 +25,6 @@ _MAX_NEARBY = 64
 _MAX_CORRECTED = 48
 _MUCH_SURER, _WORTH_CORRECTING = 4, 0.8  # ratios of variances
 _RIGID_DEPTHS = 0.3  # keyframes that are less sure of each other, as across a blackout, move apart
-_SAME_VIEW_DEPTHS = 0.12
 _SIGHT_DEPTHS = 3  # a camera this many scene depths from a keyframe may see its fruit
 
 
@@ -67,6 +66,11 @@ class KeyframeGraph:
             return
         if a_from_b is None:
             a_from_b = poses.inverse(self.table["pose"][a]) @ self.table["pose"][b]
+        self._set_edge(a, b, a_from_b, variance_mm2)
+
+    def _set_edge(self, a: int, b: int, a_from_b: np.ndarray, variance_mm2: float) -> None:
+        # Edges are made from poses and poses from edges, which would multiply rounding errors.
+        a_from_b = poses.orthonormalized(a_from_b)
         self.new_edges.add((min(a, b), max(a, b)))
         self.edges[a][b] = a_from_b, variance_mm2
         self.edges[b][a] = poses.inverse(a_from_b), variance_mm2
@@ -89,14 +93,6 @@ class KeyframeGraph:
         near = apart_mm < _SIGHT_DEPTHS * table["depth_mm"] + 3 * sigmas_mm
         rows = np.flatnonzero(near & (table["fruit"] > 0) & np.isfinite(sigmas_mm))
         return np.sort(rows[np.argsort(apart_mm[rows], kind="stable")[:_MAX_NEARBY]])
-
-    def same_view(self, pose: np.ndarray, depth_mm: float, within_mm2: float) -> int | None:
-        """The keyframe that is surely nearest to this pose, if one shows much the same."""
-        sure = np.flatnonzero(self.table["variance_mm2"] + self._drift_mm2 <= within_mm2)
-        ends = np.array([(0, 0, 0, 1), (0, 0, depth_mm, 1)]).T  # of the line of sight
-        apart_mm = np.linalg.norm((self.table["pose"][sure] - pose) @ ends, axis=1).max(axis=1)
-        near = apart_mm.min(initial=np.inf) < _SAME_VIEW_DEPTHS * depth_mm
-        return int(sure[apart_mm.argmin()]) if near else None
 
     def rigid_groups(self, keyframes: np.ndarray) -> list[Placement]:
         """These keyframes in sets that are much surer of each other than of the camera."""
@@ -130,6 +126,27 @@ class KeyframeGraph:
         """Where this keyframe and its neighbours would lie, were it at `pose` after all."""
         reached = self._shortest_paths({keyframe: variance_mm2}, _MAX_CORRECTED, 2 * variance_mm2)
         return self._follow_edges({keyframe: pose}, reached, contradicts=True)
+
+    def doubt(self, keyframe: int, confirmed: set[int], camera: int, variance_mm2: float) -> None:
+        """This keyframe is not where it was placed, so an edge on the way to it is wrong.
+
+        That is taken to be the edge which leaves the `confirmed` keyframes. It gets this variance,
+        and all that it placed is placed anew.
+        """
+        start = {camera: float(self.variances_mm2(camera))}
+        before, beyond = self._shortest_paths(start, 2 * _MAX_NEARBY, np.inf), {keyframe}
+        if keyframe in before:
+            while (parent := before[keyframe][1]) not in confirmed and parent != camera:
+                keyframe = parent
+            self._set_edge(parent, keyframe, self.edges[parent][keyframe][0], variance_mm2)
+            beyond = {keyframe}
+            for other, (_, parent) in before.items():
+                if parent in beyond and other not in confirmed:
+                    beyond.add(other)
+        self.table["variance_mm2"][sorted(beyond)] += variance_mm2
+        after = self._shortest_paths(start, 2 * _MAX_NEARBY, np.inf)
+        placed = self._follow_edges({camera: self.table["pose"][camera]}, after, False)
+        self.place(placed[np.isin(placed.keyframes, sorted(beyond))])
 
     def place(self, placement: Placement, linked: bool = True) -> None:
         rows = placement.keyframes
@@ -174,7 +191,7 @@ class KeyframeGraph:
                 if within_mm2 is None
                 else within_mm2
             )
-            if keyframe in reached or variance_mm2 > bound_mm2:
+            if keyframe in reached or variance_mm2 > max(bound_mm2, 0):
                 continue
             reached[keyframe] = variance_mm2, parent
             for other, (_, edge_mm2) in self.edges[keyframe].items():

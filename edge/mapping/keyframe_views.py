@@ -22,6 +22,7 @@ PLACE_COLUMNS = [
 _SIGHTING = np.dtype([("row", "i4"), ("last_frame", "i4"), *PLACE_COLUMNS])
 _NONE = np.zeros(0, _SIGHTING)
 _SIZE_SIGMA, _LEAST_DEPTH_SIGMA = 0.12, 0.005  # of their logarithms
+_PRECISE_SIZES = 0.3
 _AHEAD = 0.15  # the cosine of the widest angle from the optical axis
 
 
@@ -39,11 +40,6 @@ class KeyframeFruit:
     def __getitem__(self, index: np.ndarray) -> "KeyframeFruit":
         index = np.flatnonzero(index) if index.dtype == bool else index
         return KeyframeFruit(self.table.take(index), self.which[index])
-
-    def newest(self) -> "KeyframeFruit":
-        """One for each fruit."""
-        order = np.lexsort((-self.table["last_frame"], self.rows))
-        return self[order[np.diff(self.rows[order], prepend=-1) > 0]]
 
     def keyframe_bits(self, rows: np.ndarray) -> np.ndarray:
         """Which of the keyframes saw each of these tracks. Those that share a bit are two fruit."""
@@ -87,7 +83,7 @@ class KeyframeFruit:
             values,
             variances,
             parallax_mm / depths_mm,
-            table["depth_sigma"],
+            table["last_frame"],
         )
 
 
@@ -100,7 +96,13 @@ class Projection:
     values: np.ndarray
     variances: np.ndarray
     parallax: np.ndarray
-    depth_sigma: np.ndarray
+    frames: np.ndarray
+
+    def best(self) -> np.ndarray:
+        """The index of one sighting for each fruit: the newest precise one, or the most precise."""
+        sigmas_sizes = np.sqrt(self.variances[:, :2].max(axis=1)) / np.exp(self.values[:, 2])
+        order = np.lexsort((-self.frames, np.maximum(sigmas_sizes, _PRECISE_SIZES), self.rows))
+        return order[np.diff(self.rows[order], prepend=-1) > 0]
 
     def __getitem__(self, index: np.ndarray) -> "Projection":
         return Projection(*(column[index] for column in vars(self).values()))

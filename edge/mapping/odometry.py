@@ -37,6 +37,7 @@ _INFINITY_SHARE = 0.02  # of the inverse depth of the fruit
 # Drift is this share of the distance driven, with errors that last for some scene depths.
 # A nominal lens bends the path too.
 _DRIFT_SHARE, _NOMINAL_LENS_DRIFT_SHARE, _DRIFT_DEPTHS = 0.025, 0.045, 4
+_MOST_TURN_SHARES = 3
 
 
 class VisualOdometry:
@@ -71,6 +72,21 @@ class VisualOdometry:
     def drift_mm2(self, length_mm: float) -> float:
         """The variance that a path of this length adds to the position."""
         return self._drift_share**2 * length_mm * _DRIFT_DEPTHS * self.depth_mm
+
+    def offset_roots(self, variances_mm2: np.ndarray, shape: np.ndarray) -> np.ndarray:
+        """(N, 6, 6): square roots of the pose covariances that go with these position errors.
+
+        Fruit fix a position far better than a tilt or a scale, so those two are soon as unsure
+        as drift can make them.
+        A tilt is about the middle of the scene, where it moves nothing.
+        """
+        sigmas_mm, share = np.sqrt(variances_mm2 + 1), self._drift_share
+        least = np.minimum(2 * sigmas_mm / self.depth_mm, share)
+        turns = np.clip(sigmas_mm / self.depth_mm / 4, least, _MOST_TURN_SHARES * share)
+        roots = np.eye(6) * np.column_stack([np.outer(sigmas_mm, shape), *[turns] * 3])[:, None]
+        roots[:, 2, 2] = np.hypot(roots[:, 2, 2], least * self.depth_mm)
+        roots[:, 0, 4], roots[:, 1, 3] = -turns * self.depth_mm, turns * self.depth_mm
+        return roots
 
     def restart(self, pose: np.ndarray) -> None:
         self.window = SlidingWindow(pose)
@@ -173,6 +189,11 @@ class VisualOdometry:
         )
         if not by_images:
             self.window.keep_landmarks(self.window.landmarks["id"] >= 0)
+
+    def distrust_images(self) -> None:
+        """Go back to the motion model's pose, and its error."""
+        self.shift(np.zeros(6), by_images=False)
+        self.window.pose_covariance = self.prior_covariance
 
     def finish(
         self,

@@ -20,7 +20,7 @@ _FIXED_PATCH_SHARE = 0.35
 _WORD_BITS = 22
 # So that the same bits from different parts of a descriptor are different words.
 _SALTS = np.arange(8, dtype=np.uint32) * 0x7_9E37
-_VERIFIED = 3
+_VERIFIED, _NEIGHBOURS = 3, 5
 # Of 256 bits. Unrelated features differ in about half, and hardly ever in as few as this.
 _SAME_FEATURE_BITS, _SAME_VIEW_SHARE = 64, 0.2
 
@@ -116,10 +116,15 @@ class PlaceIndex:
         votes = np.bincount(slots, minlength=MAX_PLACES + 1)
         votes[(self._place_in_slot < 0) | (self._place_in_slot >= before)] = 0
         matches = []
-        for slot in np.argsort(-votes, kind="stable")[:_VERIFIED]:
-            place = int(self._place_in_slot[slot])
-            if votes[slot] and (found := match_features(self.places[place], features)):
+        for _ in range(_VERIFIED):
+            place = int(self._place_in_slot[votes.argmax()])
+            if not votes.any():
+                break
+            found = match_features(self.places[place], features)
+            if found:
                 matches.append(PlaceMatch(place, *found))
+            # Its neighbours would only say the same, and keep other ground from its turn.
+            votes[np.abs(self._place_in_slot - place) <= _NEIGHBOURS * bool(found)] = 0
         return tuple(sorted(matches, key=lambda match: -match.inliers))
 
 

@@ -3,15 +3,22 @@
 Recognised pictures and the odometry only propose where old keyframes lie. The fruit decide.
 """
 
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ripeline.edge.geometry import poses
-from ripeline.edge.mapping.alignment import align
-from ripeline.edge.mapping.association import Boxes, Match, identities, in_view, match_fruit
+from ripeline.edge.mapping.alignment import Alignment, align, boxes_of
+from ripeline.edge.mapping.association import (
+    Boxes,
+    Match,
+    Predictions,
+    identities,
+    in_view,
+    match_each,
+    match_fruit,
+)
 from ripeline.edge.mapping.bundle import offset_poses
 from ripeline.edge.mapping.keyframe_graph import KeyframeGraph, Placement
 from ripeline.edge.mapping.keyframe_views import KeyframeFruit, Projection
@@ -27,7 +34,9 @@ _PLACE_SIGMA_DEPTHS = 0.25
 # whether the odometry allows it.
 _RECOGNISED, _UNLIKELY, _UNRECOGNISED = 0.9, 0.01, 0.02
 _SHARED_FRUIT = 2  # a keyframe that shares so many with the frame needs no other proof
-_TRAIL = 16  # keyframes
+_DENYING_FRUIT = 4
+_SAME_VIEW_DEPTHS = 0.12
+_WORTH_AN_EDGE = 4  # times the variance that it would leave
 # Old ground that shows only in a margin of the picture is too little to recognise. While its
 # position is this unsure, a fruit there may be a tried one whatever the vote says.
 _MARGIN_SHARE, _LOST_DEPTHS, _MARGIN_SIGMAS = 0.43, 0.5, 2.0
@@ -55,14 +64,6 @@ class FrameMatches:
     keyframe: int  # the one in use
     renumbered: dict[int, int] = field(default_factory=dict)
 
-    def boxes_of(self, rows: np.ndarray) -> np.ndarray:
-        """Each track's box, or -1."""
-        if not len(self.rows):
-            return np.full(len(rows), -1)
-        order = np.argsort(self.rows)
-        boxes = order.take(np.searchsorted(self.rows, rows, sorter=order), mode="clip")
-        return np.where(self.rows[boxes] == rows, boxes, -1)
-
 
 class Relocalizer:
     """`merge` is told when a recent track, its last argument, turns out to be an older one."""
@@ -81,7 +82,7 @@ class Relocalizer:
         self.proposals: list[Placement] = []
         self._guesses: list[Placement] = []
         self._last_with_fruit: tuple[int, np.ndarray] | None = None  # a keyframe, and the pose
-        self._trail: deque[int] = deque(maxlen=_TRAIL)  # the keyframes that were last in use
+        self._aligned: Alignment
 
     def resume(self, frame: FrameMatches, keyframes: np.ndarray) -> None:
         """Suppose that the camera is at these keyframes, where the last run left it."""
@@ -145,12 +146,6 @@ class Relocalizer:
             keyframe = self.keyframe_of_place.get(match.place)
             if keyframe is None or any(keyframe in p.keyframes for p in self.proposals):
                 continue
-            seen_there = self.tracks.views.of(np.array([keyframe])).rows
-            if (
-                np.isin(seen_there, frame.rows).sum() >= _SHARED_FRUIT
-                and self.graph.variances_mm2(keyframe) <= self.localised_mm2
-            ):
-                continue
             depth_mm = self.graph.table["depth_mm"][keyframe]
             (cosine, _, x), (sine, _, y) = match.new_from_old
             zoom = np.hypot(cosine, sine)
@@ -161,46 +156,98 @@ class Relocalizer:
             pose = self.odometry.pose @ camera_from_keyframe
             sigma_mm = _PLACE_SIGMA_DEPTHS * depth_mm
             # Sideways motion and a turn look alike here, so compare where the two poses look.
-            apart_mm = (pose - self.graph.table["pose"][keyframe])[:3] @ (0, 0, depth_mm, 1)
-            contradicts = bool(
-                self.graph.variances_mm2(keyframe) < sigma_mm**2
-                and np.linalg.norm(apart_mm) > self.odometry.priors.diameter_mm
-                and keyframe != frame.keyframe
-            )
-            seed = Placement(np.array([keyframe]), pose[None], np.array([sigma_mm**2]), contradicts)
+            known, shared = self._aligned_or_not(keyframe)
+            apart_mm = np.linalg.norm((pose - known.poses[0])[:3] @ (0, 0, depth_mm, 1))
+            allowed_mm = sigma_mm if shared >= _SHARED_FRUIT else self.odometry.priors.diameter_mm
+            sure = bool(known.variances_mm2[0] < sigma_mm**2)
+            if keyframe == frame.keyframe or (sure and apart_mm < allowed_mm):
+                continue
+            seed = Placement(np.array([keyframe]), pose[None], np.array([sigma_mm**2]), sure)
             if len((proposal := self.graph.spread(seed, frame.keyframe)).keyframes):
                 self.proposals.append(proposal)
 
     def align_keyframes(self, frame: FrameMatches) -> None:
-        """Move the keyframes that share fruit with this frame to where those fruit put them."""
-        if not (frame.rows >= 0).any():
-            return
         graph, odometry = self.graph, self.odometry
-        if frame.keyframe not in self._trail:
-            self._trail.append(frame.keyframe)
         nearby = graph.placement(graph.nearby(odometry.pose[:3, 3]))
-        due = (nearby.variances_mm2 > 2 * self._least_mm2) & (nearby.keyframes != frame.keyframe)
-        placed = nearby[due & (nearby.variances_mm2 < (_LOST_DEPTHS * odometry.depth_mm) ** 2)]
+        placed = nearby[nearby.variances_mm2 < (_LOST_DEPTHS * odometry.depth_mm) ** 2]
         fruit = self.tracks.views.of(placed.keyframes)
-        shared = fruit[frame.boxes_of(fruit.rows) >= 0].project(
-            placed, odometry.pose, odometry.sway
+        self._aligned = align(placed, fruit, frame.boxes, frame.rows, odometry)
+
+    def keyframe_here(self, frame: FrameMatches, within_mm2: float) -> Placement | None:
+        """The keyframe that shows most nearly what the camera does, if that is near and sure."""
+        depth_mm, placement = self.odometry.depth_mm, self._aligned.placement
+        confirmed = 2 * self._aligned.shared >= len(frame.rows)
+        sure = placement[confirmed & (placement.variances_mm2 <= within_mm2)]
+        ends = np.array([(0, 0, 0, 1), (0, 0, depth_mm, 1)]).T  # of the line of sight
+        apart_mm = np.linalg.norm((sure.poses - self.odometry.pose) @ ends, axis=1).max(axis=1)
+        near = apart_mm.min(initial=np.inf) < _SAME_VIEW_DEPTHS * depth_mm
+        return sure[apart_mm.argmin(keepdims=True)] if near else None
+
+    def doubt_misplaced(self, frame: FrameMatches) -> None:
+        """A keyframe whose fruit should fill the picture, but are not those in it, lies elsewhere."""
+        aligned, odometry = self._aligned, self.odometry
+        placement, tracked = aligned.placement, int((frame.rows >= 0).sum())
+        suspects = (placement.variances_mm2 <= self.localised_mm2) & (
+            aligned.shared < _SHARED_FRUIT
         )
-        if not len(shared.rows):
+        suspects &= placement.keyframes != frame.keyframe
+        fruit = aligned.fruit[suspects[aligned.fruit.which]]
+        if tracked < _DENYING_FRUIT or not len(fruit.rows):
             return
-        sigmas = self._offset_sigmas(placed.variances_mm2, np.ones(3))
-        aligned = align(
-            *(placed, sigmas, shared, frame.boxes, frame.boxes_of(shared.rows)),
-            *(odometry.pose, odometry.depth_mm),
+        known = fruit.project(placement, odometry.pose, odometry.sway)
+        known = known[_near_view(frame, placement, known, -1, 0)]
+        absent = self.tracks.should_show(known.rows) & (boxes_of(known.rows, frame.rows) < 0)
+        absent = np.bincount(known.which, absent, len(suspects))
+        if absent.max() >= _DENYING_FRUIT:
+            confirmed = set(placement.keyframes[aligned.shared >= _SHARED_FRUIT].tolist())
+            keyframe = int(placement.keyframes[absent.argmax()])
+            self.graph.doubt(keyframe, confirmed, frame.keyframe, odometry.depth_mm**2)
+            self.align_keyframes(frame)
+
+    def link_aligned(self, frame: FrameMatches) -> None:
+        """Close the loop with the keyframe that its fruit place best, if the graph has drifted."""
+        aligned = self._aligned
+        seeds = aligned.placement[aligned.shared >= _SHARED_FRUIT]
+        edges_mm2 = self._edge_variances_mm2(frame, seeds)
+        worth = np.flatnonzero(
+            _WORTH_AN_EDGE * edges_mm2 < self.graph.variances_mm2(seeds.keyframes)
         )
-        aligned = replace(aligned, variances_mm2=aligned.variances_mm2 + self._least_mm2)
-        self._close_loop(frame, aligned[2 * aligned.variances_mm2 < placed.variances_mm2])
+        if len(worth):
+            self._close_loop(frame, seeds[worth])
+
+    def localised_fruit(
+        self, frame: FrameMatches, looser: float = 1
+    ) -> tuple[Projection, np.ndarray]:
+        """Fruit with no box, near the picture, whose keyframes' error cannot confuse them.
+
+        Their variances include that error. It is also returned, as a share of what is allowed.
+        """
+        aligned, odometry = self._aligned, self.odometry
+        fruit = self._recognisable(aligned.fruit)
+        known = fruit[boxes_of(fruit.rows, frame.rows) < 0].project(
+            aligned.placement, odometry.pose, odometry.sway
+        )
+        known = known[in_view(known.values, frame.boxes.view, 4 * np.exp(known.values[:, 2]))]
+        added = aligned.pose_variances(known)
+        shares = added[:, :2].mean(axis=1) / np.exp(2 * known.values[:, 3]) / self.localised_mm2
+        known = replace(known, variances=known.variances + added)
+        known, shares = known[shares <= looser**2], shares[shares <= looser**2]
+        order = known.best()
+        return known[order], np.sqrt(shares[order])
+
+    def _aligned_or_not(self, keyframe: int) -> tuple[Placement, int]:
+        """Where it lies, and how many fruit of this frame say so."""
+        index = np.flatnonzero(self._aligned.placement.keyframes == keyframe)
+        if len(index):
+            return self._aligned.placement[index], int(self._aligned.shared[index[0]])
+        return self.graph.placement(np.array([keyframe])), 0
 
     def match_older_fruit(self, frame: FrameMatches) -> None:
         if not len(frame.rows):
             return
         graph = self.graph
         # The surest go first. In an even row, a less sure group would fit their boxes too.
-        self._match_localised(frame)
+        searched = self._match_localised(frame)
         found = False
         for proposal in self.proposals[:]:
             if self._match_group(
@@ -212,14 +259,18 @@ class Relocalizer:
         if any(self._match_group(frame, guess, _GUESSED) for guess in self._guesses):
             self._guesses, found = [], True
         nearby = graph.nearby(self.odometry.pose[:3, 3])
-        searched = np.append(self.tracks.views.of(self.localised().keyframes).rows, frame.rows)
-        for group in graph.rigid_groups(nearby[graph.variances_mm2(nearby) > self.localised_mm2]):
+        sure = self._aligned.placement.variances_mm2 <= self.localised_mm2
+        for group in graph.rigid_groups(
+            np.setdiff1d(nearby, self._aligned.placement.keyframes[sure])
+        ):
             linked = graph.table["linked"][group.keyframes].any()
             group = graph.placement(group.keyframes)
             found |= self._match_group(frame, group, 1 if linked else _UNRECOGNISED, searched)
         if found:
             self.align_keyframes(frame)
             self._match_localised(frame)
+        else:
+            self.doubt_misplaced(frame)
 
     @property
     def _least_mm2(self) -> float:
@@ -234,30 +285,20 @@ class Relocalizer:
         )
         return sigma_mm**2
 
-    def localised(self, looser: float = 1) -> Placement:
-        nearby = self.graph.nearby(self.odometry.pose[:3, 3])
-        within = self.graph.variances_mm2(nearby) <= looser**2 * self.localised_mm2
-        return self.graph.placement(nearby[within])
+    def _recognisable(self, fruit: KeyframeFruit) -> KeyframeFruit:
+        """Without a sequence, frames share no fruit, but each may show those of earlier runs."""
+        return fruit if self.sequence else fruit[self.tracks.table["first_frame"][fruit.rows] < 0]
 
-    def near_view(self, frame: FrameMatches, group: Placement, fruit: KeyframeFruit) -> Projection:
-        """The newest sighting of each of these fruit, if it may be near the picture."""
-        if not self.sequence:
-            fruit = fruit[self.tracks.table["first_frame"][fruit.rows] < 0]
-        known = fruit.newest().project(group, self.odometry.pose, self.odometry.sway)
-        return known[_near_view(frame, group, known, 4, 4)]
-
-    def _offset_sigmas(self, variances_mm2: np.ndarray, shape: np.ndarray) -> np.ndarray:
-        """(N, 6): how far off keyframes may be, as an offset of the camera."""
-        sigmas_mm = np.sqrt(variances_mm2 + 1)[:, None]
-        turns = np.minimum(sigmas_mm / self.odometry.depth_mm / 4, 0.05)
-        return np.hstack([sigmas_mm * shape, turns * np.ones(3)])
-
-    def _match_localised(self, frame: FrameMatches) -> None:
-        group = self.localised()
-        fruit = self.tracks.views.of(group.keyframes)
-        known = self.near_view(frame, group, fruit[frame.boxes_of(fruit.rows) < 0])
-        if len(known.rows) and (match := self._vote(frame, group, fruit, known, 1)).holds(True):
+    def _match_localised(self, frame: FrameMatches) -> np.ndarray:
+        """Returns the tracks that were looked for."""
+        known, _ = self.localised_fruit(frame)
+        if len(known.rows):
+            match = match_each(*self._both(frame, self._aligned.fruit, known))
             self._accept(frame, known, match)
+            found = known[match.rows[match.rows >= 0]]
+            depths_mm, sigma = np.exp(-found.values[:, 3]), np.sqrt(found.variances[:, 3])
+            frame.stored[match.rows >= 0] = np.column_stack([depths_mm, sigma])
+        return known.rows
 
     def _match_group(
         self,
@@ -268,9 +309,13 @@ class Relocalizer:
     ) -> bool:
         """Search for these keyframes' fruit, which share one error. True if they are found."""
         fruit = self.tracks.views.of(group.keyframes)
-        known = self.near_view(frame, group, fruit)
-        others = known if searched is None else known[~np.isin(known.rows, searched)]
-        if not _near_view(frame, group, others, 1, 4).any():
+        known = self._recognisable(fruit).project(group, self.odometry.pose, self.odometry.sway)
+        known = known[_near_view(frame, group, known, 4, 4)]
+        known = known[known.best()]
+        others = (
+            known if searched is None else known[~np.isin(known.rows, [*searched, *frame.rows])]
+        )
+        if not _near_view(frame, group, others, 0.5, 3).any():
             return False
         odometry = self.odometry
         shared_mm2 = float(group.variances_mm2[known.which].min())
@@ -295,9 +340,7 @@ class Relocalizer:
         variances_mm2 = np.full(len(found.keyframes), (match.sigma * odometry.depth_mm) ** 2)
         self._close_loop(
             frame,
-            replace(
-                found, poses=correction @ found.poses, variances_mm2=variances_mm2 + self._least_mm2
-            ),
+            replace(found, poses=correction @ found.poses, variances_mm2=variances_mm2),
         )
         if match.count >= _PROVING_FRUIT:
             self._guesses = [
@@ -313,26 +356,42 @@ class Relocalizer:
         known: Projection,
         plausibility: float,
     ) -> Match:
-        odometry, table = self.odometry, self.tracks.table
+        odometry = self.odometry
         variances_mm2 = group.variances_mm2[known.which]
         shared_mm2 = variances_mm2.min(keepdims=True)
         own_mm2 = np.minimum(variances_mm2 - shared_mm2, self.localised_mm2)
         lost = shared_mm2[0] > (_LOST_DEPTHS * odometry.depth_mm) ** 2
         # Drift lies mostly along the path, but the error of a blackout may lie any way across.
         shape = np.maximum(odometry.motion_model.drift_shape, (lost, lost, 0))
-        count, bits = len(frame.rows), fruit.keyframe_bits(np.append(frame.rows, known.rows))
+        root = odometry.offset_roots(shared_mm2, shape)[0]
+        slack = own_mm2 * np.exp(2 * known.values[:, 3])
+        return match_fruit(*self._both(frame, fruit, known), root @ root.T, plausibility, slack)
+
+    def _both(
+        self, frame: FrameMatches, fruit: KeyframeFruit, known: Projection
+    ) -> tuple[Boxes, Predictions]:
+        """The frame's boxes and the `known` fruit, for association."""
+        table, count = self.tracks.table, len(frame.rows)
+        bits = fruit.keyframe_bits(np.append(frame.rows, known.rows))
         since = np.where(frame.rows >= 0, table["first_frame"][frame.rows], frame.index)
-        return match_fruit(
-            replace(frame.boxes, identities=identities(np.arange(count), since, bits[:count])),
-            self.tracks.predictions(
-                *(known.rows, known.values, known.variances, known.parallax),
-                identities(
-                    frame.boxes_of(known.rows), table["last_frame"][known.rows], bits[count:]
+        of_known = identities(
+            boxes_of(known.rows, frame.rows),
+            frame=table["last_frame"][known.rows],
+            keyframe_bits=bits[count:],
+        )
+        return (
+            replace(
+                frame.boxes,
+                identities=identities(
+                    np.arange(count),
+                    tracked=frame.rows >= 0,
+                    frame=since,
+                    keyframe_bits=bits[:count],
                 ),
             ),
-            np.diag(self._offset_sigmas(shared_mm2, shape)[0] ** 2),
-            plausibility,
-            own_mm2 * np.exp(2 * known.values[:, 3]),
+            self.tracks.predictions(
+                known.rows, known.values, known.variances, known.parallax, of_known
+            ),
         )
 
     def _accept(self, frame: FrameMatches, known: Projection, match: Match) -> None:
@@ -340,7 +399,6 @@ class Relocalizer:
         for box, index in enumerate(match.rows.tolist()):
             if index < 0 or (old := int(known.rows[index])) == frame.rows[box]:
                 continue
-            frame.stored[box] = np.exp(-known.values[index, 3]), known.depth_sigma[index]
             if frame.rows[box] >= 0:
                 self._merge(frame, old, int(frame.rows[box]))
             frame.rows[box] = old
@@ -353,21 +411,24 @@ class Relocalizer:
 
     def _close_loop(self, frame: FrameMatches, seeds: Placement) -> None:
         """Move these keyframes, and their neighbours with them."""
-        graph, odometry = self.graph, self.odometry
-        placed = graph.spread(seeds, frame.keyframe)
-        graph.place(placed)
-        older = seeds[
-            np.isin(seeds.keyframes, placed.keyframes) & ~np.isin(seeds.keyframes, self._trail)
-        ]
-        # An edge is as unsure as a path of its length, because a small turn grows along it too.
-        apart_mm = older.poses[:, :3, 3] - graph.table["pose"][frame.keyframe, :3, 3]
-        variances_mm2 = older.variances_mm2 + odometry.drift_mm2(1) * np.linalg.norm(
-            apart_mm, axis=1
+        graph = self.graph
+        variances_mm2 = self._edge_variances_mm2(frame, seeds)
+        best = variances_mm2.argmin(keepdims=True)
+        seed = replace(seeds[best], variances_mm2=variances_mm2[best])
+        if len((placed := graph.spread(seed, frame.keyframe)).keyframes):
+            graph.place(placed)
+            graph.join(int(seed.keyframes[0]), frame.keyframe, float(variances_mm2[best[0]]))
+
+    def _edge_variances_mm2(self, frame: FrameMatches, seeds: Placement) -> np.ndarray:
+        """An edge is as unsure as a path of its length, because a small turn grows along it too."""
+        apart_mm = seeds.poses[:, :3, 3] - self.graph.table["pose"][frame.keyframe, :3, 3]
+        drift_mm2 = self.odometry.drift_mm2(1) * np.linalg.norm(apart_mm, axis=1)
+        return (
+            seeds.variances_mm2
+            + self._least_mm2
+            + drift_mm2
+            + self.graph.variances_mm2(frame.keyframe)
         )
-        if len(variances_mm2):
-            best = variances_mm2.argmin()
-            variance_mm2 = variances_mm2[best] + graph.variances_mm2(frame.keyframe)
-            graph.join(int(older.keyframes[best]), frame.keyframe, float(variance_mm2))
 
 
 def _near_view(

@@ -139,6 +139,12 @@ class Tracks:
         repeated = (tracks["clear_sightings"] >= 2) & (tracks["weight"] >= _CONFIRMING_WEIGHT)
         return (unopposed & (tracks["weight"] >= _SURE_WEIGHT)) | (present & repeated)
 
+    def should_show(self, rows: np.ndarray) -> np.ndarray:
+        """Whether each is real, and has neither been taken nor been hidden of late."""
+        tracks = self.table.take(rows)
+        hanging = (tracks["state"] != State.DONE) & (tracks["state"] != State.GONE)
+        return hanging & self.confirmed(rows) & (tracks["misses_in_a_row"] < _MAX_MISSES_IN_A_ROW)
+
     def counted(self, rows: np.ndarray) -> np.ndarray:
         """A fruit that was in view only briefly counts too, if no frame speaks against it."""
         tracks = self.table.take(rows)
