@@ -16,9 +16,11 @@ from ripeline.edge.mapping.ambiguity import Ambiguities
 from ripeline.edge.mapping.association import SURE, Boxes, Match, identities, in_view, match_fruit
 from ripeline.edge.mapping.keyframe_graph import KeyframeGraph
 from ripeline.edge.mapping.lens_estimate import LensEstimate
+from ripeline.edge.mapping.local_map import LOCALISED_SIZES, FrameMatches, LocalMap
 from ripeline.edge.mapping.observation import Observation
 from ripeline.edge.mapping.odometry import VisualOdometry
-from ripeline.edge.mapping.relocalization import LOCALISED_SIZES, FrameMatches, Relocalizer
+from ripeline.edge.mapping.proposals import Proposals
+from ripeline.edge.mapping.relocalization import Relocalizer
 from ripeline.edge.mapping.stored_map import STORED_TRACK, StoredMap
 from ripeline.edge.mapping.tracks import UNKNOWN_DEPTH_SIGMA, State, Tracks
 from ripeline.edge.perception.truncation import seen_clearly
@@ -82,9 +84,9 @@ class FruitMap:
         self.sequence = sequence
         self._earlier = earlier or StoredMap()
         self._earlier.load_into(self.graph, self.tracks)
-        self.relocalizer = Relocalizer(
-            self.graph, self.tracks, self.odometry, sequence, self._merge
-        )
+        self._local_map = LocalMap(self.graph, self.tracks, self.odometry, sequence, self._merge)
+        self.proposals = Proposals(self._local_map)
+        self._relocalizer = Relocalizer(self._local_map, self.proposals)
         self._unknown_picks = [p for p in unknown_picks if (p.unit == "mm") == bool(geometry)]
         self._changed_keyframes: dict[int, int] = {}  # each with its place, or -1
         self.lens = None if geometry else LensEstimate()
@@ -106,10 +108,10 @@ class FruitMap:
             observation = self.lens.corrected(observation)
         frame = self._new_frame(observation)
         lost = self._follow_camera(frame)
-        self.relocalizer.align_keyframes(frame)
+        self._local_map.align(frame)
         self._choose_keyframe(frame, lost)
-        self.relocalizer.recognise_places(frame)
-        self.relocalizer.match_older_fruit(frame)
+        self.proposals.recognise_places(frame)
+        self._relocalizer.match_older_fruit(frame)
         is_new = (frame.rows < 0) & ~_parts_of_others(found.xyxy_px, frame.rows >= 0)
         frame.rows[is_new] = self._start_tracks(frame, is_new)
         fruit = self._record_sightings(frame)
@@ -249,7 +251,7 @@ class FruitMap:
             sigma_mm = 0
         elif observation.image_motion.still and not ambiguous:
             sigma_mm = odometry.step_mm / 5  # a belt between its fruit, or nothing at all
-        self.graph.drift(odometry.drift_mm2(odometry.step_mm) + sigma_mm**2)
+        self.graph.drift(odometry.drift_mm2_per_mm * odometry.step_mm + sigma_mm**2)
         lost = sigma_mm > LOCALISED_SIZES * odometry.priors.diameter_mm
         if lost and (ambiguous or not (by_images and len(observation.image_motion.ids))):
             odometry.restart(odometry.pose)
@@ -266,7 +268,7 @@ class FruitMap:
 
     def _choose_keyframe(self, frame: FrameMatches, lost: bool) -> None:
         """On known ground the old keyframes serve again, so the map grows only with the ground."""
-        observation, keyframe_of_place = frame.observation, self.relocalizer.keyframe_of_place
+        observation, keyframe_of_place = frame.observation, self.proposals.keyframe_of_place
         graph, odometry, place = self.graph, self.odometry, observation.image_motion.place
         last, first = self.keyframe, not (self.sequence and self.frame)
         variance_mm2 = np.inf if first else float(graph.variances_mm2(last))
@@ -275,7 +277,7 @@ class FruitMap:
         )
         new_place = place is not None and place not in keyframe_of_place
         if lost or new_place or variance_mm2 > limit_mm**2:
-            known = self.relocalizer.keyframe_here(frame, limit_mm**2)
+            known = self._local_map.keyframe_here(frame, limit_mm**2)
             if known is None:
                 self.keyframe = graph.add(odometry.pose, odometry.depth_mm)
                 if not first:
@@ -289,15 +291,15 @@ class FruitMap:
             frame.keyframe = self.keyframe
             self._changed_keyframes.setdefault(self.keyframe, -1)
             if not first:
-                self.relocalizer.link_aligned(frame)
+                self._local_map.close_drifted_loop(frame)
         # On a belt the picture stays while the world moves on, so a place follows the keyframes.
         if place is not None and keyframe_of_place.get(place) != self.keyframe:
             keyframe_of_place[place] = self.keyframe
             self._changed_keyframes[self.keyframe] = place
         if first:
-            self.relocalizer.resume(frame, self._earlier.resume_at)
+            self.proposals.resume(frame, self._earlier.resume_at)
             self._add_unknown_picks(observation)
-            self.relocalizer.align_keyframes(frame)
+            self._local_map.align(frame)
 
     def _add_unknown_picks(self, observation: Observation) -> None:
         if not self._unknown_picks:
@@ -405,7 +407,7 @@ class FruitMap:
 
     def _record_missing(self, frame: FrameMatches) -> tuple[list[int], list[int]]:
         """Returns the numbers of stray tracks, now deleted, and of fruit that should show."""
-        unseen, errors = self.relocalizer.localised_fruit(frame, looser=3)
+        unseen, errors = self._local_map.unseen_fruit(frame, looser=3)
         rows, values, variances, has = unseen.rows, unseen.values, unseen.variances, frame.rows >= 0
         real = self.tracks.counted(rows) | (self.tracks.table["state"][rows] > 0)
         self._ambiguities.compare_missing(

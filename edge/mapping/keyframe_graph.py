@@ -94,7 +94,7 @@ class KeyframeGraph:
         rows = np.flatnonzero(near & (table["fruit"] > 0) & np.isfinite(sigmas_mm))
         return np.sort(rows[np.argsort(apart_mm[rows], kind="stable")[:_MAX_NEARBY]])
 
-    def rigid_groups(self, keyframes: np.ndarray) -> list[Placement]:
+    def rigid_groups(self, keyframes: np.ndarray) -> list[np.ndarray]:
         """These keyframes in sets that are much surer of each other than of the camera."""
         waiting, groups = set(keyframes.tolist()), []
         for first in keyframes[np.argsort(self.variances_mm2(keyframes), kind="stable")].tolist():
@@ -103,7 +103,7 @@ class KeyframeGraph:
             rigid_mm = _RIGID_DEPTHS * self.table["depth_mm"][first]
             within_mm2 = min(float(self.variances_mm2(first)) / 2, rigid_mm**2)
             reached = self._shortest_paths({first: 0.0}, 2 * _MAX_NEARBY, within_mm2)
-            groups.append(self.placement(np.array(sorted(waiting & reached.keys()))))
+            groups.append(np.array(sorted(waiting & reached.keys())))
             waiting -= reached.keys()
         return groups
 

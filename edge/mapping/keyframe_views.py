@@ -98,9 +98,13 @@ class Projection:
     parallax: np.ndarray
     frames: np.ndarray
 
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.exp(self.values[:, 2])
+
     def best(self) -> np.ndarray:
         """The index of one sighting for each fruit: the newest precise one, or the most precise."""
-        sigmas_sizes = np.sqrt(self.variances[:, :2].max(axis=1)) / np.exp(self.values[:, 2])
+        sigmas_sizes = np.sqrt(self.variances[:, :2].max(axis=1)) / self.sizes
         order = np.lexsort((-self.frames, np.maximum(sigmas_sizes, _PRECISE_SIZES), self.rows))
         return order[np.diff(self.rows[order], prepend=-1) > 0]
 

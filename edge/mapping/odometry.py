@@ -69,9 +69,10 @@ class VisualOdometry:
         slopes = pose_jacobians(np.array([[0, 0, 1 / self.depth_mm]]))[0, :2] * self.depth_mm
         return float(np.sqrt(np.trace(slopes @ self.window.pose_covariance @ slopes.T) / 2))
 
-    def drift_mm2(self, length_mm: float) -> float:
-        """The variance that a path of this length adds to the position."""
-        return self._drift_share**2 * length_mm * _DRIFT_DEPTHS * self.depth_mm
+    @property
+    def drift_mm2_per_mm(self) -> float:
+        """The variance that each mm of the path adds to the position."""
+        return self._drift_share**2 * _DRIFT_DEPTHS * self.depth_mm
 
     def offset_roots(self, variances_mm2: np.ndarray, shape: np.ndarray) -> np.ndarray:
         """(N, 6, 6): square roots of the pose covariances that go with these position errors.

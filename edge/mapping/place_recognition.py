@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 MAX_PLACES = 1000  # of about 20 kB each. Older places are still found by their fruit.
-_FEATURE_COUNT = 500
+_FEATURE_COUNT, _PADDING_PX = 500, 12
 # Unrelated frames full of look-alike fruit agree on up to 15 features.
 MIN_PLACE_INLIERS = 16
 # Generous, because things at different depths do not move quite alike.
@@ -23,6 +23,7 @@ _SALTS = np.arange(8, dtype=np.uint32) * 0x7_9E37
 _VERIFIED, _NEIGHBOURS = 3, 5
 # Of 256 bits. Unrelated features differ in about half, and hardly ever in as few as this.
 _SAME_FEATURE_BITS, _SAME_VIEW_SHARE = 64, 0.2
+_LIKENESS_POWER = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +41,13 @@ class PlaceMatch:
 
 def find_features(grey: np.ndarray) -> OrbFeatures:
     """Points are in pixels."""
-    # A narrow border, because two views may share only a strip along their edges.
+    # ORB leaves out a border, but two views may share only a strip along their edges.
     orb = cv2.ORB_create(_FEATURE_COUNT, nlevels=4, edgeThreshold=16, fastThreshold=7)
-    points, descriptors = orb.detectAndCompute(grey, None) if min(grey.shape) > 32 else ((), None)
+    padded = cv2.copyMakeBorder(grey, *[_PADDING_PX] * 4, cv2.BORDER_REPLICATE)
+    points, descriptors = orb.detectAndCompute(padded, None) if min(grey.shape) > 32 else ((), None)
     if descriptors is None:
         return OrbFeatures(np.zeros((0, 2), np.float32), np.zeros((0, 32), np.uint8))
-    return OrbFeatures(cv2.KeyPoint_convert(points), descriptors)
+    return OrbFeatures(cv2.KeyPoint_convert(points) - _PADDING_PX, descriptors)
 
 
 def match_features(
@@ -89,17 +91,18 @@ def is_another_view(old: OrbFeatures, new: OrbFeatures) -> bool:
     near = cKDTree(new.points).sparse_distance_matrix(
         cKDTree(old.points), _INLIER_SHARE_OF_FRAME * extent, output_type="ndarray"
     )
-    bits = np.unpackbits(new.descriptors[near["i"]] ^ old.descriptors[near["j"]], axis=1)
-    alike = new.points[near["i"][bits.sum(axis=1) < _SAME_FEATURE_BITS]]
+    bits = _differing_bits(new.descriptors[near["i"]], old.descriptors[near["j"]])
+    alike = new.points[near["i"][bits < _SAME_FEATURE_BITS]]
     return _cells(alike, extent) < _SAME_VIEW_SHARE * _cells(new.points, extent)
 
 
 class PlaceIndex:
-    """An inverted index from each word to the last place that had it. A query takes fixed time."""
+    """An inverted index from each word to the last feature that had it. A query takes fixed time."""
 
     def __init__(self) -> None:
         self.places: OrderedDict[int, OrbFeatures] = OrderedDict()  # their points are rays
-        self._slot_of_word = np.zeros(2**_WORD_BITS, np.uint16)  # 0 for none
+        self._descriptors = np.zeros((MAX_PLACES + 1, _FEATURE_COUNT, 32), np.uint8)  # by slot
+        self._feature_of_word = np.zeros(2**_WORD_BITS, np.uint32)  # slot 0 stays empty
         self._place_in_slot = np.full(MAX_PLACES + 1, -1)
         self._added = 0
 
@@ -107,13 +110,21 @@ class PlaceIndex:
         slot = self._added % MAX_PLACES + 1
         self._added += 1
         self.places.pop(int(self._place_in_slot[slot]), None)
-        self.places[place], self._place_in_slot[slot] = features, place
-        self._slot_of_word[_words(features)] = slot
+        count = min(len(features.points), _FEATURE_COUNT)
+        self._descriptors[slot, :count] = features.descriptors[:count]
+        kept = OrbFeatures(features.points[:count], self._descriptors[slot, :count])
+        self.places[place], self._place_in_slot[slot] = kept, place
+        self._feature_of_word[_words(kept)] = slot * _FEATURE_COUNT + np.arange(count)[:, None]
 
     def search(self, features: OrbFeatures, before: int) -> tuple[PlaceMatch, ...]:
         """Among the places numbered below `before`, best first."""
-        slots = self._slot_of_word[np.unique(_words(features))]
-        votes = np.bincount(slots, minlength=MAX_PLACES + 1)
+        hits = self._feature_of_word[_words(features)]
+        own, word = np.nonzero(hits)
+        slots, others = np.divmod(hits[own, word], _FEATURE_COUNT)
+        # Most shared words are chance, and in a large index they would outvote the true ones.
+        bits = _differing_bits(features.descriptors[own], self._descriptors[slots, others])
+        likeness = np.maximum(1 - bits / _SAME_FEATURE_BITS, 0) ** _LIKENESS_POWER
+        votes = np.bincount(slots, likeness, MAX_PLACES + 1)
         votes[(self._place_in_slot < 0) | (self._place_in_slot >= before)] = 0
         matches = []
         for _ in range(_VERIFIED):
@@ -128,8 +139,12 @@ class PlaceIndex:
         return tuple(sorted(matches, key=lambda match: -match.inliers))
 
 
+def _differing_bits(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.unpackbits(a ^ b, axis=1).sum(axis=1, dtype=np.int16)
+
+
 def _words(features: OrbFeatures) -> np.ndarray:
-    return ((features.descriptors.view(np.uint32) >> (32 - _WORD_BITS)) ^ _SALTS).ravel()
+    return (features.descriptors.view(np.uint32) >> (32 - _WORD_BITS)) ^ _SALTS
 
 
 def _cells(points: np.ndarray, extent: float) -> int:

@@ -49,7 +49,7 @@ class SceneMap(FruitMap):
         linked = np.flatnonzero(graph.table["linked"] & (graph.table["fruit"] > 0))
         # A camera that is lost stays with its last scene for as long as it has not been seen to
         # move, so the pose is used even where its error is large.
-        for placement in (*self.relocalizer.proposals, graph.placement(linked)):
+        for placement in (*self.proposals.recognised, graph.placement(linked)):
             scenes = self.tracks.views.of(placement.keyframes)
             rows, points_mm = scenes.rows, scenes.in_camera(placement, odometry.pose)[0]
             apart = np.abs(points_mm - (0, 0, odometry.depth_mm)) / odometry.depth_mm

@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 
 from ripeline.core import boxes
-from ripeline.edge.mapping.association import SURE, Boxes, Predictions, in_view, match_fruit
+from ripeline.edge.mapping.association import (
+    SURE,
+    Boxes,
+    Predictions,
+    identities,
+    in_view,
+    match_fruit,
+)
 from ripeline.simulate.scenes.discs import boxes_of, scattered_fruit
 
 VIEW = np.array([-0.6, -0.35, 0.6, 0.35])
@@ -23,13 +30,13 @@ def vote(rays, known_rays, covariance=LOST, tried=True):
     def variances(rays, depth_sigma):
         return np.tile(np.square([0.008, 0.008, 0.1, depth_sigma]), (len(rays), 1))
 
-    shown = Boxes(values(rays), variances(rays, np.inf), np.ones(len(rays)), VIEW, 22)
+    shown = Boxes(values(rays), variances(rays, np.inf), identities(np.arange(len(rays))), VIEW, 22)
     zeros = np.zeros(len(known_rays))
     known = Predictions(
         values(known_rays),
         variances(known_rays, 0.02),
         detection_chance=zeros + 0.7,
-        last_frame=zeros,
+        identities=identities(zeros - 1),
         tried=(zeros == 0) & tried,
         taken=zeros > 0,
         parallax=np.zeros(known_rays.shape),
