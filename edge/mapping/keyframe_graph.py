@@ -6,7 +6,7 @@ the camera, and a loop is closed at a cost that does not grow with the map.
 """
 
 import heapq
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -103,6 +103,11 @@ class KeyframeGraph:
             rigid_mm = _RIGID_DEPTHS * self.table["depth_mm"][first]
             within_mm2 = min(float(self.variances_mm2(first)) / 2, rigid_mm**2)
             reached = self._shortest_paths({first: 0.0}, 2 * _MAX_NEARBY, within_mm2)
+            # A correction reaches only so many keyframes. Those that it left behind catch up here.
+            found = self._follow_edges({first: self.table["pose"][first]}, reached, False)
+            found = replace(found, variances_mm2=found.variances_mm2 + self.variances_mm2(first))
+            surer = found.variances_mm2 < _WORTH_CORRECTING * self.variances_mm2(found.keyframes)
+            self.place(found[surer], self.table["linked"][first])
             groups.append(np.array(sorted(waiting & reached.keys())))
             waiting -= reached.keys()
         return groups

@@ -83,8 +83,8 @@ class Relocalizer:
             return False
         if match.confidence <= (_SURE_WHEN_LOST if lost else SURE) or not match.count:
             frame.chances += np.array([match.known_chance, match.tried_chance])
-            if plausibility == 1 and lost:
-                frame.chances[1] += self._unchecked_near_tried(frame, unsearched, shared_mm2)
+            if plausibility == 1:
+                frame.chances[1] += self._unchecked_near_tried(frame, group, unsearched)
             return False
         frame.rival_chances += match.rival_tried_chance
         local_map.accept(frame, known, match)
@@ -126,7 +126,7 @@ class Relocalizer:
         return bool(another_view and match.holds(localised=False) and unmoved)
 
     def _unchecked_near_tried(
-        self, frame: FrameMatches, known: Projection, variance_mm2: float
+        self, frame: FrameMatches, group: Placement, known: Projection
     ) -> np.ndarray:
         """The boxes that may be tried fruit whatever the vote says.
 
@@ -134,13 +134,14 @@ class Relocalizer:
         of the one in which places were last sought.
         """
         rays, view, depth_mm = frame.boxes.values[:, :2], frame.boxes.view, self._odometry.depth_mm
-        tried = known.values[self._local_map.tracks.table["state"][known.rows] > 0, :2]
-        apart_mm = np.linalg.norm(rays[:, None] - tried, axis=2) * depth_mm
+        tried = known[self._local_map.tracks.table["state"][known.rows] > 0]
+        apart_mm = np.linalg.norm(rays[:, None] - tried.values[:, :2], axis=2) * depth_mm
+        reach_mm = _DOUBT_SIGMAS * np.sqrt(group.variances_mm2[tried.which])
         middle = view + np.outer((1, -1), _MARGIN_SHARE * (view[2:] - view[:2])).ravel()
         then_from_now = poses.inverse(self._proposals.searched_from) @ self._odometry.pose
         rays_then = rays + then_from_now[:2] @ (0, 0, depth_mm, 1) / depth_mm
         checked = in_view(rays, middle) & in_view(rays_then, middle)
-        return ~checked & (apart_mm < _DOUBT_SIGMAS * np.sqrt(variance_mm2)).any(axis=1)
+        return ~checked & (apart_mm < reach_mm).any(axis=1)
 
 
 def _near_view(
