@@ -95,13 +95,15 @@ class Match:
     known_chance: np.ndarray  # for each box, that it shows one of these fruit
     tried_chance: np.ndarray  # and that it shows a tried one
     rival_tried_chance: np.ndarray  # the part of that which comes from other offsets
-    mistaken_chance: np.ndarray  # that by the best offset it shows a tried neighbour of its fruit
+    # By the best offset: that it shows another fruit than that in `rows`, and a tried other one.
+    neighbour_chance: np.ndarray
+    tried_neighbour_chance: np.ndarray
     sigma: float  # the error that the offset leaves in the fruit's rays
 
     @classmethod
     def none(cls, count: int) -> "Match":
         rows, never = np.full(count, -1), np.zeros(count)
-        return cls(rows, np.zeros(6), 0, 1, never, never, never, never, np.inf)
+        return cls(rows, np.zeros(6), 0, 1, never, never, never, never, never, np.inf)
 
     @property
     def count(self) -> int:
@@ -163,7 +165,7 @@ def match_fruit(
         values=known.values + moved,
         variances=known.variances + left + _parallax_variances(known, moved),
     )
-    rows, mistaken = _assign(boxes, corrected)
+    rows, neighbour, tried_neighbour = _assign(boxes, corrected)
     # The best of many poor fits is still poor, however much worse the others are.
     fits = expit(np.logaddexp(evidence[best], unrelated) - np.log(_GROSS_ERROR))
     return Match(
@@ -174,16 +176,17 @@ def match_fruit(
         np.bincount(vote.box, weights @ on_other, count),
         np.bincount(vote.box, weights @ on_tried, count),
         np.bincount(vote.box, (weights * ~agrees) @ on_tried, count),
-        mistaken,
+        neighbour,
+        tried_neighbour,
         float(np.sqrt(left[voters][paired, :2].sum(axis=1).mean())),
     )
 
 
 def match_each(boxes: Boxes, known: Predictions) -> Match:
     """With no vote, where the variances of the fruit include all of the pose's error."""
-    rows, mistaken = _assign(boxes, known)
+    rows, neighbour, tried = _assign(boxes, known)
     sure = replace(Match.none(len(rows)), confidence=1, unrelated=0)
-    return replace(sure, rows=rows, mistaken_chance=mistaken)
+    return replace(sure, rows=rows, neighbour_chance=neighbour, tried_neighbour_chance=tried)
 
 
 def identities(box: np.ndarray, **columns: ArrayLike) -> np.ndarray:
@@ -445,8 +448,8 @@ def _log_prior(information: np.ndarray, pull: np.ndarray) -> np.ndarray:
     return np.logaddexp.reduce(by_scale + np.log(_PRIOR_WEIGHTS)[:, None], axis=0)
 
 
-def _assign(boxes: Boxes, known: Predictions) -> tuple[np.ndarray, np.ndarray]:
-    """Each box's fruit or -1, and the chance that a box with a fruit shows a tried one instead."""
+def _assign(boxes: Boxes, known: Predictions) -> tuple[np.ndarray, ...]:
+    """Each box's fruit or -1, and the chances that it shows another one, and a tried one."""
     box, fruit, gains = _plausible_pairs(boxes, known)
     chance = known.detection_chance[fruit]
     gains += np.log(chance / (1 - chance))
@@ -458,10 +461,9 @@ def _assign(boxes: Boxes, known: Predictions) -> tuple[np.ndarray, np.ndarray]:
     # A rival pair costs the pairs that its box and its fruit are in now.
     cost = np.bincount(box, gains * kept, count)[box]
     cost = cost + np.bincount(fruit, gains * kept, total)[fruit]
-    rivals = known.tried[fruit] & ~kept & (rows[box] >= 0)
-    return rows, np.bincount(
-        box, expit(gains - cost + _TAKEN_DOUBT * known.taken[fruit]) * rivals, count
-    )
+    others = ~kept & (known.identities["box"][fruit] < 0)
+    tried = expit(gains - cost + _TAKEN_DOUBT * known.taken[fruit]) * known.tried[fruit]
+    return rows, *(np.bincount(box, each * others, count) for each in (expit(gains - cost), tried))
 
 
 def _best_assignment(

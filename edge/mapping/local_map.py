@@ -25,6 +25,7 @@ LOCALISED_SIZES, _LOCALISED_DEPTHS = 0.5, 0.0375
 _LOST_DEPTHS = 0.5
 PLACING_FRUIT = 2  # a keyframe that shares so many with the frame needs no other proof
 _DENYING_FRUIT = 4
+_CONTESTED = 0.25
 _SAME_VIEW_DEPTHS = 0.12
 _LEAST_EDGE_SIZES = 1 / 8
 _WORTH_AN_EDGE = 4  # times the variance that it would leave
@@ -128,9 +129,10 @@ class LocalMap:
         if in_view(known.values, frame.boxes.view, known.sizes).any():
             match = match_each(*self.for_association(frame, self._aligned.placement, known))
             self.accept(frame, known, match)
-            found = known[match.rows[match.rows >= 0]]
+            taken = (match.rows >= 0) & (known.rows[match.rows] == frame.rows)
+            found = known[match.rows[taken]]
             depths_mm, sigma = np.exp(-found.values[:, 3]), np.sqrt(found.variances[:, 3])
-            frame.stored[match.rows >= 0] = np.column_stack([depths_mm, sigma])
+            frame.stored[taken] = np.column_stack([depths_mm, sigma])
         return known.rows
 
     def recognisable(self, fruit: KeyframeFruit) -> KeyframeFruit:
@@ -158,8 +160,12 @@ class LocalMap:
         )
 
     def accept(self, frame: FrameMatches, known: Projection, match: Match) -> None:
-        frame.rival_chances += match.mistaken_chance
-        for box, index in enumerate(match.rows.tolist()):
+        """A box that could as well show a neighbour waits for a better view, as a new track."""
+        sure = (match.rows >= 0) & (match.neighbour_chance < _CONTESTED)
+        tried = (match.rows >= 0) & (self.tracks.table["state"][known.rows[match.rows]] > 0)
+        frame.rival_chances += sure * match.tried_neighbour_chance
+        frame.chances[1] += ~sure * (match.tried_neighbour_chance + tried)
+        for box, index in enumerate(np.where(sure, match.rows, -1).tolist()):
             if index < 0 or (old := int(known.rows[index])) == frame.rows[box]:
                 continue
             if frame.rows[box] >= 0:

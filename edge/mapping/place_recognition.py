@@ -97,7 +97,7 @@ def is_another_view(old: OrbFeatures, new: OrbFeatures) -> bool:
 
 
 class PlaceIndex:
-    """An inverted index from each word to the last feature that had it. A query takes fixed time."""
+    """An inverted index from each word to the last feature with it. A query takes fixed time."""
 
     def __init__(self) -> None:
         self.places: OrderedDict[int, OrbFeatures] = OrderedDict()  # their points are rays

@@ -61,4 +61,4 @@ def test_the_best_of_many_chance_fits_is_not_sure(seed):
 def test_a_box_between_two_fruit_may_be_the_tried_one():
     known_rays = np.array([(0, 0), (0.1, 0)])
     match = vote(np.array([(0.04, 0)]), known_rays, LOST * 1e-6, np.array([False, True]))
-    assert match.rows[0] == 0 and match.mistaken_chance[0] > 0.2
+    assert match.rows[0] == 0 and match.tried_neighbour_chance[0] > 0.2
