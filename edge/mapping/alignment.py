@@ -41,7 +41,7 @@ def align(
     """`rows` are the tracks of the boxes, or -1."""
     count, pose, depth_mm = len(placement.keyframes), odometry.pose, odometry.depth_mm
     roots = odometry.offset_roots(placement.variances_mm2, np.ones(3))
-    shared = fruit[boxes_of(fruit.rows, rows) >= 0].project(placement, pose, odometry.sway)
+    shared = fruit[boxes_of(fruit.rows, rows) >= 0].project(placement, odometry)
     if not len(shared.rows):
         return Alignment(placement, roots, fruit, np.zeros(count))
     box, which = boxes_of(shared.rows, rows), shared.which

@@ -23,7 +23,7 @@ _PRIOR_SCALES = np.array([0.03, 0.2, 1, 3])
 _PRIOR_WEIGHTS = np.array([0.15, 0.35, 0.45, 0.05])
 _PRIOR_SAMPLES = np.random.default_rng(0).standard_normal((12, 6))
 SURE = 0.9  # the posterior probability at which a match is accepted
-_GROSS_ERROR = 0.002  # the prior odds that the pose is nowhere near what its error allows
+_GROSS_ERROR = 0.03  # the prior odds that the pose is nowhere near what its error allows
 _GATE_SIGMAS = 5.0
 _TAIL_DOF = 4  # of the Student's t distribution of a box's position
 # A leaf can spoil a box's size or its depth. This share of them says nothing of the fruit.
@@ -32,7 +32,8 @@ _SPOILT_SHARE = 0.08
 _UNRELATED, _SPREAD_WEIGHT = np.full(2, 0.4**2), 2
 _NO_VOTE_SIZES = 0.12  # a pose that is surer than this needs no vote
 _MISSED_SHARE = 0.4
-_TAKEN_DOUBT = 1.4  # log odds: an arm that fails to take one fruit often fails with many
+_PROPAGATIONS = 6
+_TAKEN_DOUBT = 4  # times: an arm that fails to take one fruit often fails with many
 _TIGHT_SHARE = 0.1  # of old patterns fit as if there had been no drift within them
 _STRAY_PAIR_GAIN = -2.0  # a pair that does not fit is at worst a missed fruit and a new one
 _MERGE_GAIN = 2.5  # the log odds at which a box with a track takes an older one
@@ -457,13 +458,21 @@ def _assign(boxes: Boxes, known: Predictions) -> tuple[np.ndarray, ...]:
     # A false merge cannot be undone, and a true one can wait for a better view.
     merges = boxes.identities["tracked"][box] & (known.identities["box"][fruit] < 0)
     rows = _best_assignment(box, fruit, gains - _MERGE_GAIN * merges, count, total)
-    kept = rows[box] == fruit
-    # A rival pair costs the pairs that its box and its fruit are in now.
-    cost = np.bincount(box, gains * kept, count)[box]
-    cost = cost + np.bincount(fruit, gains * kept, total)[fruit]
-    others = ~kept & (known.identities["box"][fruit] < 0)
-    tried = expit(gains - cost + _TAKEN_DOUBT * known.taken[fruit]) * known.tried[fruit]
-    return rows, *(np.bincount(box, each * others, count) for each in (expit(gains - cost), tried))
+    others = (rows[box] != fruit) & (known.identities["box"][fruit] < 0)
+    if not others.any():
+        return rows, np.zeros(count), np.zeros(count)
+    chances = _marginals(box, fruit, gains) * others
+    tried = chances * known.tried[fruit] * np.where(known.taken[fruit], _TAKEN_DOUBT, 1)
+    return rows, np.bincount(box, chances, count), np.bincount(box, tried, count)
+
+
+def _marginals(box: np.ndarray, fruit: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """Each pair's probability over all assignments, by belief propagation (Williams and Lau)."""
+    odds = free_odds = np.exp(gains)
+    for _ in range(_PROPAGATIONS):
+        claims = odds / (1 + np.bincount(box, free_odds)[box] - free_odds)
+        free_odds = odds / (1 + np.bincount(fruit, claims)[fruit] - claims)
+    return free_odds / (1 + np.bincount(box, free_odds)[box])
 
 
 def _best_assignment(

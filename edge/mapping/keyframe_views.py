@@ -11,6 +11,7 @@ import numpy as np
 
 from ripeline.edge.geometry import poses
 from ripeline.edge.mapping.keyframe_graph import KeyframeGraph, Placement
+from ripeline.edge.mapping.odometry import VisualOdometry
 
 PLACE_COLUMNS = [
     ("point_mm", "f4", 3),  # in the keyframe's frame
@@ -57,8 +58,9 @@ class KeyframeFruit:
         )
         return points_mm + relative[..., 3], sights_mm
 
-    def project(self, placement: Placement, pose: np.ndarray, sway: float) -> "Projection":
-        """Those that are ahead of a camera at `pose`. `sway` is in fruit sizes."""
+    def project(self, placement: Placement, odometry: VisualOdometry) -> "Projection":
+        """Those that are ahead of the camera."""
+        pose, sway = odometry.pose, odometry.sway
         points_mm, sights_mm = self.in_camera(placement, pose)
         ahead = points_mm[:, 2] > _AHEAD * np.linalg.norm(points_mm, axis=1)
         table, points_mm = self[ahead].table, points_mm[ahead]
@@ -66,13 +68,16 @@ class KeyframeFruit:
         depths_mm = points_mm[:, 2:]
         rays = points_mm[:, :2] / depths_mm
         parallax_mm = rays * along_mm[:, 2:] - along_mm[:, :2]
+        # What is left of a lens's distortion moves a fruit as it crosses the picture.
+        then = table["sight_mm"][:, :2] / table["sight_mm"][:, 2:]
+        bent = odometry.distortion_sigma * (_cubed(rays.clip(-1, 1)) - _cubed(then))
         across_mm2 = table["ray_sigma_mm"] ** 2 + 2 * (sway * table["diameter_mm"]) ** 2
         values = np.column_stack(
             [rays, np.log(table["diameter_mm"][:, None] / depths_mm), -np.log(depths_mm)]
         )
         variances = np.column_stack(
             [
-                (parallax_mm**2 + across_mm2[:, None]) / depths_mm**2,
+                (parallax_mm**2 + across_mm2[:, None]) / depths_mm**2 + bent**2,
                 np.full(len(table), _SIZE_SIGMA**2),
                 (along_mm**2).sum(axis=1) / depths_mm[:, 0] ** 2 + _LEAST_DEPTH_SIGMA**2,
             ]
@@ -143,6 +148,10 @@ class KeyframeViews:
         return KeyframeFruit(table, np.repeat(np.arange(len(each)), list(map(len, each))))[
             rows >= 0
         ]
+
+
+def _cubed(rays: np.ndarray) -> np.ndarray:
+    return rays * (rays**2).sum(axis=1, keepdims=True)
 
 
 def _joined(tables: list[np.ndarray]) -> np.ndarray:

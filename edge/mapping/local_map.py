@@ -24,7 +24,7 @@ from ripeline.edge.mapping.tracks import Tracks
 LOCALISED_SIZES, _LOCALISED_DEPTHS = 0.5, 0.0375
 _LOST_DEPTHS = 0.5
 PLACING_FRUIT = 2  # a keyframe that shares so many with the frame needs no other proof
-_DENYING_FRUIT = 4
+_DENYING_FRUIT = 3
 _CONTESTED = 0.25
 _SAME_VIEW_DEPTHS = 0.12
 _LEAST_EDGE_SIZES = 1 / 8
@@ -111,7 +111,7 @@ class LocalMap:
         aligned, odometry = self._aligned, self.odometry
         fruit = self.recognisable(aligned.fruit)
         fruit = fruit[boxes_of(fruit.rows, frame.rows) < 0]
-        known = fruit.project(aligned.placement, odometry.pose, odometry.sway)
+        known = fruit.project(aligned.placement, odometry)
         known = known[in_view(known.values, frame.boxes.view, NEAR_VIEW_SIZES * known.sizes)]
         added = aligned.pose_variances(known)
         errors_mm2 = added[:, :2].mean(axis=1) / np.exp(2 * known.values[:, 3])
@@ -181,7 +181,7 @@ class LocalMap:
         fruit = aligned.fruit[suspects[aligned.fruit.which]]
         if min((frame.rows >= 0).sum(), len(fruit.rows)) < _DENYING_FRUIT:
             return
-        known = fruit.project(placement, self.odometry.pose, self.odometry.sway)
+        known = fruit.project(placement, self.odometry)
         known = known[in_view(known.values, frame.boxes.view, -known.sizes)]
         absent = self.tracks.should_show(known.rows) & (boxes_of(known.rows, frame.rows) < 0)
         counts = np.bincount(known.which, absent, len(suspects))
@@ -205,7 +205,7 @@ class LocalMap:
     def close_loop(self, frame: FrameMatches, found: Placement) -> None:
         """Join the surest of these keyframes to the camera's, and move its neighbours with it."""
         variances_mm2 = self._edge_variances_mm2(frame, found)
-        seed = replace(found, variances_mm2=variances_mm2)[variances_mm2.argmin(keepdims=True)]
+        seed = replace(found, variances_mm2=variances_mm2)[np.argsort(variances_mm2)[:1]]
         if len((placed := self.graph.spread(seed, frame.keyframe)).keyframes):
             self.graph.place(placed)
             self.graph.join(int(seed.keyframes[0]), frame.keyframe, float(variances_mm2.min()))

@@ -38,6 +38,7 @@ _INFINITY_SHARE = 0.02  # of the inverse depth of the fruit
 # A nominal lens bends the path too.
 _DRIFT_SHARE, _NOMINAL_LENS_DRIFT_SHARE, _DRIFT_DEPTHS = 0.025, 0.045, 4
 _MOST_TURN_SHARES = 3
+_DISTORTION_SIGMA = 0.1  # of the k of a nominal lens, as `LensEstimate` defines it
 
 
 class VisualOdometry:
@@ -48,6 +49,7 @@ class VisualOdometry:
         self.sway = _FIRST_SWAY
         self.window = SlidingWindow(np.eye(4))
         self._drift_share = _DRIFT_SHARE if geometry else _NOMINAL_LENS_DRIFT_SHARE
+        self.distortion_sigma = 0 if geometry else _DISTORTION_SIGMA
         self._started = self._ranged = False
         self._prior = MotionPrior(np.eye(4), np.zeros(6), np.zeros(3))
         self._expected_pose = np.eye(4)

@@ -35,6 +35,7 @@ class Relocalizer:
         if not len(frame.rows):
             return
         graph, local_map, proposals = self._graph, self._local_map, self._proposals
+        local_map.doubt_misplaced(frame)
         # The surest go first. In an even row, a less sure group would fit their boxes too.
         searched = local_map.match_unseen(frame)
         unconfirmed = [
@@ -52,8 +53,6 @@ class Relocalizer:
         if found:
             local_map.align(frame)
             local_map.match_unseen(frame)
-        else:
-            local_map.doubt_misplaced(frame)
 
     def _find(
         self,
@@ -68,7 +67,7 @@ class Relocalizer:
         """
         local_map, odometry = self._local_map, self._odometry
         fruit = local_map.recognisable(local_map.tracks.views.of(group.keyframes))
-        known = fruit.project(group, odometry.pose, odometry.sway)
+        known = fruit.project(group, odometry)
         known = known[_near_view(frame, group, known, NEAR_VIEW_SIZES, _SEARCH_SIGMAS)]
         known = unsearched = known[known.best()]
         if searched is not None:

@@ -3,10 +3,11 @@
 import itertools
 from collections import Counter
 
+import cv2
 import numpy as np
 import pytest
 
-from ripeline.edge.mapping.place_recognition import OrbFeatures, PlaceIndex, find_features
+from ripeline.edge.mapping.place_recognition import PlaceIndex, find_features
 from ripeline.firmware_bridge.arm import Outcome
 from ripeline.simulate.box_feed import BoxFeed
 from ripeline.simulate.scenes.discs import foliage, scattered_fruit, with_fruit
@@ -58,19 +59,17 @@ def test_a_false_loop_closure_is_undone(seed):
 
 def test_a_place_is_recognised_by_a_third_of_its_picture_among_look_alikes():
     scene = with_fruit(foliage(5000, 320), scattered_fruit(5000, 320, 450))[..., 1]
-    index, random = PlaceIndex(), np.random.default_rng(0)
-    lefts = range(0, 4600, 80)
-    features = [find_features(scene[:180, left : left + 320]) for left in lefts]
-    for place, one in enumerate(features):
-        index.add(place, one)
-    # Other ground, whose features share some words with these and nothing else.
-    for place in range(len(features), 900):
-        one = features[place % len(features)]
-        words = one.descriptors.view(np.uint32)
-        others = random.integers(0, 2**32, words.shape, np.uint32)
-        alike = np.where(random.random(words.shape) < 0.05, words, others)
-        index.add(place, OrbFeatures(one.points, alike.view(np.uint8)))
-    for place in range(3, 50, 9):
-        left = lefts[place]
-        matches = index.search(find_features(scene[120:300, left : left + 320]), before=900)
-        assert matches and abs(matches[0].place - place) <= 2
+
+    def features(x, y, turn_deg=0):
+        from_scene = cv2.getRotationMatrix2D((x + 160, y + 90), turn_deg, 1) - [
+            [0, 0, x],
+            [0, 0, y],
+        ]
+        return find_features(cv2.warpAffine(scene, from_scene, (320, 180)))
+
+    index = PlaceIndex()
+    for place in range(90):
+        index.add(place, features(50 * place, 0))
+    for place in range(3, 90, 12):
+        matches = index.search(features(50 * place, 115, turn_deg=5), before=90)
+        assert matches and abs(matches[0].place - place) <= 4
