@@ -40,6 +40,9 @@ class DepthPriors:
         """
         on_plane = seen.plane_depths_mm > 0
         if not on_plane.any():
+            if len(sizes) and not (self._range_mm or self._diameters_mm):
+                # A box that is smaller than the others is as likely a small fruit as a far one.
+                sizes = np.sqrt(sizes * np.median(sizes))
             return self.diameter_mm / sizes, np.full(len(sizes), self._spread)
         plane_mm = np.where(on_plane, seen.plane_depths_mm, 1)
         least_mm = self._plane_error_mm or _FLATTEST_SIZES * sizes * plane_mm

@@ -336,9 +336,9 @@ class FruitMap:
 
     def _start_tracks(self, frame: FrameMatches, is_new: np.ndarray) -> np.ndarray:
         rows = self.tracks.add(int(is_new.sum()), self.frame)
-        window, seen = self.odometry.window, frame.observation.measurements[is_new]
-        if len(window.poses) > 1:
-            depths_mm = self.odometry.priors.depths(seen, seen.sizes)[0]
+        window, seen = self.odometry.window, frame.observation.measurements
+        if len(rows) and len(window.poses) > 1:
+            seen, depths_mm = seen[is_new], self.odometry.priors.depths(seen, seen.sizes)[0][is_new]
             depths_mm = np.where(seen.depths_mm > 0, seen.depths_mm, depths_mm)
             before_mm = poses.transform(
                 poses.inverse(window.poses[-2]) @ window.poses[-1], seen.points_mm(depths_mm)
