@@ -6,18 +6,20 @@ of light gets a wide one. `edge/perception/domain_shift.py` compares frames with
 
 import bisect
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import cache
 
+import cv2
 import numpy as np
 
 from ripeline.core import boxes
 from ripeline.core.detections import Detections
 from ripeline.datasets import Dataset, Sample
-from ripeline.edge.models.card import FORMAT_VERSION, Card, LightRange, Reference
+from ripeline.edge.models.card import FORMAT_VERSION, Card, LightRange, Reference, Scale
 from ripeline.edge.models.model import Model
 from ripeline.edge.perception.classifier import Classifier, crop_for, cut_out
 from ripeline.edge.perception.detector import Detector
 from ripeline.edge.perception.domain_shift import LIGHT_MEASURES, light_of, relit
+from ripeline.edge.perception.scale import factor_for
 from ripeline.evaluate.metrics.detection import match_boxes
 
 # From a change of light to the share of the model's results that stay the same.
@@ -47,7 +49,12 @@ def _detector_reference(model: Model, dataset: Dataset) -> Reference | None:
     for sample, rgb in _spread(dataset, _PHOTOS):
         lights.append(light_of(rgb))
         windows.append(_window(sample, rgb, model.card))
-    found = [detector.detect(window) for window in windows]
+
+    def detect(rgb: np.ndarray, scale: Scale | None) -> Detections:
+        min_score = model.card.thresholds.score
+        return detector.detect_at(rgb, scale or detector.scale_for(rgb), min_score)
+
+    found = [detect(*window) for window in windows]
     with_fruit = [pair for pair in zip(windows, found, strict=True) if len(pair[1])]
     if not with_fruit:
         return None
@@ -55,8 +62,8 @@ def _detector_reference(model: Model, dataset: Dataset) -> Reference | None:
 
     def retention(change: np.ndarray) -> float:
         kept = [
-            match_boxes(before, detector.detect(_photographed(window, change)).xyxy_px) >= 0
-            for window, before in probed
+            match_boxes(before, detect(_photographed(rgb, change), scale).xyxy_px) >= 0
+            for (rgb, scale), before in probed
         ]
         return float(np.concatenate(kept).mean())
 
@@ -83,12 +90,20 @@ def _classifier_reference(model: Model, dataset: Dataset) -> Reference | None:
 
 def _photographed(rgb: np.ndarray, change: np.ndarray) -> np.ndarray:
     """In other light, and with a sensor's noise, which is what makes a dark picture hard."""
-    return (relit(rgb, change) + _noise(rgb.shape)).round().clip(0, 255).astype(np.uint8)
+    height, width, channels = rgb.shape
+    noise = _noise_patch(channels)[:height, :width]
+    more = height - noise.shape[0], width - noise.shape[1]
+    noise = cv2.copyMakeBorder(noise, 0, more[0], 0, more[1], cv2.BORDER_WRAP)
+    return cv2.add(relit(rgb, change), noise, dtype=cv2.CV_8U)
 
 
-@lru_cache(maxsize=1)  # drawing it takes longer than a small network does
-def _noise(shape: tuple[int, ...]) -> np.ndarray:
-    return np.random.default_rng(0).normal(0, _NOISE_LEVELS, shape)
+@cache
+def _noise_patch(channels: int) -> np.ndarray:
+    """It is repeated over a large picture, because drawing noise takes longer than detecting."""
+    noise = np.random.default_rng(0).normal(
+        0, _NOISE_LEVELS, (_MAX_WINDOW_PX, _MAX_WINDOW_PX, channels)
+    )
+    return noise.round().astype(np.int8)
 
 
 def _reference(
@@ -124,15 +139,15 @@ def _evenly(length: int, count: int) -> Sequence[int]:
     return np.linspace(0, length - 1, min(count, length)).round().astype(int).tolist()
 
 
-def _window(sample: Sample, rgb: np.ndarray, card: Card) -> np.ndarray:
-    """About one tile of a photo, around a labelled fruit if it has one."""
-    if card.scale is None or card.scale.relative_to == "frame":
-        return rgb
+def _window(sample: Sample, rgb: np.ndarray, card: Card) -> tuple[np.ndarray, Scale | None]:
+    """About one tile of a photo, around a labelled fruit if it has one, and its scale."""
+    if card.scale is None or (card.scale.relative_to == "frame" and card.scale.factor <= 1):
+        return rgb, card.scale
     size_px = np.array(rgb.shape[1::-1])
-    side_px = np.minimum(
-        np.minimum(card.input.size_px, _MAX_WINDOW_PX) / card.scale.factor, size_px
-    )
+    factor = factor_for(card.scale, (rgb.shape[1], rgb.shape[0]), card.input)
+    side_px = np.minimum(np.minimum(card.input.size_px, _MAX_WINDOW_PX) / factor, size_px)
     centre_px = boxes.centres(sample.xyxy_px)[0] if len(sample.xyxy_px) else size_px / 2
     left, top = np.clip(centre_px - side_px / 2, 0, size_px - side_px).astype(int)
     width, height = side_px.astype(int)
-    return rgb[top : top + height, left : left + width].copy()
+    window = rgb[top : top + height, left : left + width].copy()
+    return window, card.scale.model_copy(update={"relative_to": "pixels", "factor": factor})

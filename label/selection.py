@@ -80,7 +80,8 @@ def most_varied(frames: Iterable[Frame], count: int, held: Sequence[np.ndarray])
     gaps: list[float] = []  # from each to the nearest of the frames before it, or of `held`
     for frame in frames:
         appearance = appearance_of(frame.rgb)
-        is_blank = thumbnail(frame.rgb).std(axis=(0, 1)).max() < _MIN_DIFFERENCE
+        levels = appearance.reshape(-1, 3) * np.sqrt(appearance.size)
+        is_blank = levels.std(axis=0).max() < _MIN_DIFFERENCE
         gap = _gap(appearance, [*held, *(one.appearance for one in pool)])
         if is_blank or gap < _MIN_DIFFERENCE or (len(pool) == count and gap <= min(gaps)):
             continue
