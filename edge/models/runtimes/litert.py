@@ -5,7 +5,7 @@ import logging
 import re
 import warnings
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,14 @@ class Session:
         self.outputs = [_tensor(detail) for detail in outputs]
         self.metadata = zipped_texts(content)
         self._input_index = {detail["name"]: detail["index"] for detail in inputs}
+        # LiteRT's own change of sign, outside XNNPACK, takes a tenth of a small detector's time.
+        takes_bytes = accelerator == CPU and [t.dtype for t in self.inputs] == [np.uint8]
+        signed_form = _taking_signed_bytes(content) if takes_bytes else None
+        self._flips_sign = signed_form is not None
+        if signed_form:
+            self._content = signed_form
+            self._interpreter = self._new_interpreter()
+            self._input_index[inputs[0]["name"]] = self._interpreter.get_input_details()[0]["index"]
         self._output_indices = [detail["index"] for detail in outputs]
         self._allocated_for: dict[str, tuple[int, ...]] = {}
         # Missing operators show only on allocation. Do it now, before a run opens an arm.
@@ -54,7 +62,8 @@ class Session:
         if shapes != self._allocated_for:
             self._allocate(shapes)
         for name, array in feeds.items():
-            self._interpreter.set_tensor(self._input_index[name], array)
+            stored = as_signed(array) if self._flips_sign else array
+            self._interpreter.set_tensor(self._input_index[name], stored)
         self._interpreter.invoke()
         return [self._interpreter.get_tensor(index) for index in self._output_indices]
 
@@ -84,6 +93,20 @@ class Session:
             self._kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
             self._allocate(shapes)
             _log_fallback(hash(self._content), " ".join(str(error).split()))
+
+
+@lru_cache(maxsize=2)  # each core loads a copy
+def _taking_signed_bytes(content: bytes) -> bytes | None:
+    try:
+        from ripeline.edge.models.runtimes.tflite_parts import TfliteParts
+    except ModuleNotFoundError:  # tflite-runtime has no schema to read a graph with
+        return None
+    return TfliteParts(content).taking_signed_bytes()
+
+
+def as_signed(unsigned: np.ndarray) -> np.ndarray:
+    """Each byte less 128."""
+    return (unsigned ^ 0x80).view(np.int8)
 
 
 @cache

@@ -28,14 +28,14 @@ class TfliteParts:
         self._content = content
         self._file = schema.Model.GetRootAs(content)
         self._graph = graph = self._file.Subgraphs(0)
-        self.inputs: list[int] = graph.InputsAsNumpy().tolist()
-        self.outputs: list[int] = graph.OutputsAsNumpy().tolist()
+        self.inputs: list[int] = _listed(graph.InputsAsNumpy())
+        self.outputs: list[int] = _listed(graph.OutputsAsNumpy())
         self._operators = [graph.Operators(index) for index in range(graph.OperatorsLength())]
-        self._reads = [operator.InputsAsNumpy().tolist() for operator in self._operators]
+        self._reads = [_listed(operator.InputsAsNumpy()) for operator in self._operators]
         self._maker = {
             tensor: index
             for index, operator in enumerate(self._operators)
-            for tensor in operator.OutputsAsNumpy().tolist()
+            for tensor in _listed(operator.OutputsAsNumpy())
         }
 
     def local_branch(self, output: int) -> Branch | None:
@@ -48,6 +48,24 @@ class TfliteParts:
             return None
         content = self.section(sources, [output])
         return Branch(content, sources[0], self._shape(output)[-1], sum(reaches))
+
+    def taking_signed_bytes(self) -> bytes | None:
+        """The graph without its first operator, if that only takes 128 off the input's bytes."""
+        if len(self.inputs) != 1 or self._reads[:1] != [self.inputs]:
+            return None
+        made = _listed(self._operators[0].OutputsAsNumpy())
+        if self._code(0) != _CODES.QUANTIZE or any(self.inputs[0] in r for r in self._reads[1:]):
+            return None
+        before, after = (self._graph.Tensors(tensor) for tensor in (*self.inputs, *made))
+        if (before.Type(), after.Type()) != (schema.TensorType.UINT8, schema.TensorType.INT8):
+            return None
+        old, new = before.Quantization(), after.Quantization()
+        if not (old and new and old.ScaleLength() == new.ScaleLength() == 1):
+            return None
+        is_shift = (old.Scale(0), old.ZeroPoint(0) - 128) == (new.Scale(0), new.ZeroPoint(0))
+        # An operator that no output needs may have a side effect, which a section would lose.
+        keeps_all = len(self._needed_for(self.outputs)) == len(self._operators)
+        return self.section(made, self.outputs) if is_shift and keeps_all else None
 
     def section(self, inputs: Sequence[int], outputs: Sequence[int]) -> bytes:
         """With no more inputs and outputs than the whole graph has.
@@ -86,9 +104,7 @@ class TfliteParts:
 
     def _reach_cells(self, index: int) -> int | None:
         """None unless the operator treats each cell alike, and keeps the map's size."""
-        operator, reads = self._operators[index], self._reads[index]
-        entry = self._file.OperatorCodes(operator.OpcodeIndex())
-        code = entry.BuiltinCode() or entry.DeprecatedBuiltinCode()
+        operator, reads, code = self._operators[index], self._reads[index], self._code(index)
         if code in (_CODES.MUL, _CODES.ADD):
             constants = [self._shape(tensor) for tensor in reads if tensor not in self._maker]
             return 0 if all(np.prod(shape[:-1]) == 1 for shape in constants) else None
@@ -102,6 +118,15 @@ class TfliteParts:
         keeps_size = max(steps) == 1 and (window == 1 or options.Padding() == schema.Padding.SAME)
         return window // 2 * max(gaps) if keeps_size else None
 
+    def _code(self, index: int) -> int:
+        entry = self._file.OperatorCodes(self._operators[index].OpcodeIndex())
+        return entry.BuiltinCode() or entry.DeprecatedBuiltinCode()
+
     def _shape(self, tensor: int) -> list[int]:
         entry = self._graph.Tensors(tensor)
         return [entry.Shape(axis) for axis in range(entry.ShapeLength())]
+
+
+def _listed(tensors: np.ndarray | int) -> list[int]:
+    """The schema gives 0 for a list that is left out."""
+    return tensors.tolist() if isinstance(tensors, np.ndarray) else []

@@ -37,7 +37,7 @@ class NarrowSession(litert.Session):
             }
         )
         return [
-            (output ^ 0x80).view(np.int8) if tensor.dtype == np.int8 else output
+            litert.as_signed(output) if tensor.dtype == np.int8 else output
             for output, tensor in zip(outputs, self.outputs, strict=True)
         ]
 

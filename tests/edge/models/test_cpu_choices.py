@@ -10,7 +10,7 @@ import pytest
 from ripeline.edge.models import model
 from ripeline.edge.models.card_store import embed_card
 from ripeline.edge.models.loading import load_model, model_path
-from ripeline.edge.models.runtimes import onnx_int8, open_runtime
+from ripeline.edge.models.runtimes import litert, onnx_int8, open_runtime
 from ripeline.edge.models.runtimes.narrow_weights import narrowed, with_pairs_clipped
 
 
@@ -65,6 +65,16 @@ def test_a_file_whose_narrow_weights_nobody_measured_keeps_its_own(tmp_path, mea
     path.write_bytes(model_path("starter:apple").read_bytes())
     embed_card(path, load_model(path, threads=1).card.model_copy(update={"measured": measured}))
     assert load_model(path, threads=1).network.runtime.name == "LiteRT"
+
+
+def test_the_sign_of_the_pixels_is_changed_outside_litert_with_the_same_result(monkeypatch):
+    content = model_path("starter:apple").read_bytes()
+    feeds = {"pixels": np.random.default_rng(0).integers(0, 256, (1, 48, 64, 3), np.uint8)}
+    assert litert._taking_signed_bytes(content)
+    outputs = litert.Session(content, 1, "cpu").run(feeds)
+    monkeypatch.setattr(litert, "_taking_signed_bytes", lambda content: None)
+    for own, plain in zip(outputs, litert.Session(content, 1, "cpu").run(feeds), strict=True):
+        np.testing.assert_array_equal(own, plain)
 
 
 @pytest.mark.parametrize(
