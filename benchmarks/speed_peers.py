@@ -69,14 +69,13 @@ def prepared_rows(data, work, peers, avx2):
     peers = peers_python(work, peers)
     if not (work / "e_openvino_model").exists():
         subprocess.run([peers, HERE / "speed_peer_rows.py", "export", data, work], check=True)
-    ours = work / "apples.tflite"
-    if not ours.exists():
-        convert = [
-            Path(sys.executable).with_name("ripeline"),
-            "convert",
-            data / "models/apples-yolo11n.onnx",
-        ]
-        subprocess.run([*convert, "--data", data / "apples", "--out", ours], check=True)
+    ours, as_onnx = work / "ours.tflite", work / "ours.onnx"
+    convert = [Path(sys.executable).with_name("ripeline"), "convert", "--data", data / "apples"]
+    for out in (ours, as_onnx):
+        if not out.exists():
+            subprocess.run(
+                [*convert, data / "models/apples-yolo11n.onnx", "--out", out], check=True
+            )
     if avx2:
         library = work / "avx2.so"
         build = ["cc", "-O2", "-shared", "-fPIC", HERE / "speed_avx2.c", "-o", library]
@@ -88,6 +87,7 @@ def prepared_rows(data, work, peers, avx2):
             Row(name, peers, HERE / "speed_peer_rows.py", row, data, work)
             for row, name in PEER_ROWS.items()
         ),
+        Row("ripeline, the same weights in int8 ONNX", *own, "detect", as_onnx),
         Row("ripeline, the same weights in int8 TFLite", *own, "detect", ours),
         Row("The same with tracking and deciding", *own, "line", ours),
         Row("Its network alone, on the same tiles", *own, "network", ours),
@@ -136,7 +136,7 @@ def main():
             f"| {row.name} | {np.median(row.seconds):.3f} | {ratio:.2f} | {low} | "
             f"{accuracy(truths, answer['boxes'])} | {answer['peak_mb']:.0f} |"
         )
-    f1, f2, ours, line, network, starter = rows[-6:]
+    f1, f2, _, ours, line, network, starter = rows[-7:]
     for what, slower, quicker in (
         ("The same weights against OpenVINO at full size", f2, ours),
         ("starter:apple against OpenVINO at 0.75", f1, starter),

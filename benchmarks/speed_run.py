@@ -24,7 +24,7 @@ from ripeline.edge.picking.target import Action
 from ripeline.edge.rig.reading import load_rig
 from ripeline.edge.runtime.run import run_rig
 from ripeline.edge.sources.cameras.live import LiveSource
-from ripeline.edge.sources.frame import Frame
+from ripeline.edge.sources.frame import Frame, Source
 from ripeline.edge.sources.photos import list_photos, read_photo
 from ripeline.simulate import colour_models
 from ripeline.simulate.scenes import discs
@@ -151,6 +151,32 @@ def freshness(photos, detector, scratch):
     )
 
 
+def still(photos, detector, scratch):
+    """A live camera of 720p at 15 frames a second that stands still, with sensor noise."""
+    rgb, noise = read_photo(photos[0])[300:1020, :1280], np.empty((720, 1280, 3), np.int8)
+    pictures = [
+        cv2.add(rgb, cv2.randn(noise, (0,) * 3, (3,) * 3), dtype=cv2.CV_8U) for _ in range(7)
+    ]
+
+    class Camera(Source):
+        live = True
+
+        def __iter__(self):
+            started_s = time.monotonic()
+            for index in range(150):
+                time.sleep(max(started_s + index / 15 - time.monotonic(), 0))
+                yield Frame(pictures[index % len(pictures)], time.monotonic())
+
+    for every_frame in (True, False):
+        started_s = time.process_time()
+        options = {"models.detector": detector, "camera.every_frame": every_frame}
+        done, _ = timed_run(options, source=Camera())
+        print(
+            f"every_frame = {every_frame}: detected on {done.looked_at} of {done.frames} frames, "
+            f"{sum(done.fruit.values())} fruit, {time.process_time() - started_s:.1f} s of CPU"
+        )
+
+
 def command(*arguments):
     """Seconds and peak MB of the whole process."""
     measure = (
@@ -196,7 +222,7 @@ def crowd(photos, detector, scratch):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (video, recording, freshness, size, crowd)}
+    parts = {part.__name__: part for part in (video, recording, freshness, still, size, crowd)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
     parser.add_argument("detector")
