@@ -20,6 +20,7 @@ from ripeline.firmware_bridge.arm import Pick
 
 # The default tolerance, in fruit sizes. A gripper forgives more along its way in than across it.
 _ACROSS_SIZES, _ALONG_SIZES = 1 / 3, 0.55
+_MISS_SIGMAS = 2.5  # about one pick in a hundred misses its range by more
 # A lower fruit that cannot go, or is undecided, holds its cluster up no longer than this.
 _CLUSTER_PATIENCE_S = 1.5
 _LONGEST_PICK_S = 20  # an arm that is away for longer is not waited for
@@ -29,6 +30,7 @@ _TOO_NEAR = "another arm is too near"
 _MOVING = "the platform is moving, and the rig does not give the arm's timing"
 _OUT_OF_REACH = "it is out of reach"
 _UNSURE = "its position is less sure than the gripper's tolerance"
+_BY_NEIGHBOUR = "its range is too unsure beside a fruit that must be left"
 _UNSTEADY = "the platform's motion is too unsteady to aim"
 
 Reach = tuple[int, int]  # a fruit's number and an arm's index
@@ -236,6 +238,8 @@ class Scheduler:
             return None, _NO_ARM
         if not self._config.geometry:
             return free[0], ""
+        if self._may_hit_neighbour(target):
+            return None, _BY_NEIGHBOUR
         if self._has_lower_neighbour(target, now_s):
             return None, _LOWER_FIRST
         clear = [
@@ -248,6 +252,21 @@ class Scheduler:
         clear = [arm for arm in clear if (target.number, arm) not in self._offered] or clear
         rests_mm = [mount.rest_mm for mount in self.coordinator.stations]
         return min(clear, key=lambda arm: math.dist(rests_mm[arm], aims[arm].position_mm)), ""
+
+    def _may_hit_neighbour(self, target: Target) -> bool:
+        """Whether an error in range could put the grip nearer a tried or unripe fruit."""
+        miss_mm = _MISS_SIGMAS * target.seen.along_mm
+        if miss_mm < target.seen.diameter_mm / 2:
+            return False
+        for other in self._in_view:
+            left = other.status.sent or other.status.decision.action is Action.LEAVE
+            if other is target or not (left and other.seen.confirmed):
+                continue
+            apart_mm, doubt_mm = np.subtract(target.position, other.position), other.seen.along_mm
+            along_mm = np.clip(apart_mm @ other.sight, -doubt_mm, doubt_mm)
+            if math.dist(apart_mm, np.multiply(along_mm, other.sight)) < miss_mm:
+                return True
+        return False
 
     def _has_lower_neighbour(self, target: Target, now_s: float) -> bool:
         """The way to an upper fruit would knock a lower one off."""

@@ -7,6 +7,7 @@ import pytest
 
 from ripeline.edge.geometry import poses
 from ripeline.edge.picking.picker import RunStart
+from ripeline.firmware_bridge.arm import Outcome
 from ripeline.simulate.box_feed import BoxFeed
 
 SPEED = {"speed_mm_per_s": (0, -100, 0)}
@@ -172,3 +173,13 @@ class TestWithoutDepth:
             show(moving, frame / 4, noisy_mm, diameters_mm[rows], False, world_from_arm=pose)
             for pick in moving.pick_all():
                 yield np.linalg.norm(seen_mm - pick.position, axis=1).min(), pick.error_mm
+
+
+@pytest.mark.parametrize(("depth", "picks"), [(False, 1), (True, 2)])
+def test_a_rough_range_keeps_the_arm_from_the_neighbour_of_a_tried_fruit(depth, picks):
+    feed, sent = robot({"policy.tolerance_mm": 80}), []
+    for frame in range(6):
+        fruit = show(feed, frame / 4, [(600, 0, 300), (600, 70, 300)], depth=depth)
+        sent += feed.pick_all(Outcome.FAILED)
+    assert len(sent) == picks
+    assert any("beside a fruit" in one.waits_for for one in fruit) == (not depth)
