@@ -104,7 +104,7 @@ class SlidingWindow:
         new = np.zeros(len(ids), _LANDMARK)
         new["id"], new["anchor"], new["state"] = ids, self.poses[frame, :3], values
         new["prior_sigma"], new["depth_sigma"] = np.inf, 1
-        self.landmarks = _joined(self.landmarks, new)
+        self.landmarks = joined([self.landmarks, new])
 
     def keep_landmarks(self, keep: np.ndarray) -> None:
         if keep.all():
@@ -124,7 +124,7 @@ class SlidingWindow:
         new = np.zeros(len(rows), _OBSERVATION)
         new["frame"], new["landmark"] = frame % len(self.poses), rows
         new["value"], new["sigma"], new["sway"] = np.nan_to_num(values), sigma, sway
-        self.observations = _joined(self.observations, new)
+        self.observations = joined([self.observations, new])
 
     def project(self, rows: np.ndarray, pose: np.ndarray | None = None) -> np.ndarray:
         """(N, 3): how a camera should observe these landmarks. By default, the newest."""
@@ -347,9 +347,9 @@ def _projection(
     return values, forward, by_state / np.maximum(forward, _MIN_FORWARD)[:, None, None]
 
 
-def _joined(table: np.ndarray, new: np.ndarray) -> np.ndarray:
+def joined(tables: list[np.ndarray]) -> np.ndarray:
     """As bytes, because numpy joins records field by field, at many times the cost."""
-    return np.concatenate([table.view(np.uint8), new.view(np.uint8)]).view(table.dtype)
+    return np.concatenate([table.view(np.uint8) for table in tables]).view(tables[0].dtype)
 
 
 def _cross_matrices(vectors: np.ndarray) -> np.ndarray:

@@ -13,10 +13,11 @@ import numpy as np
 from ripeline.core import boxes
 from ripeline.edge.geometry import poses
 from ripeline.edge.mapping.ambiguity import Ambiguities
-from ripeline.edge.mapping.association import SURE, Boxes, Match, identities, in_view, match_fruit
+from ripeline.edge.mapping.association import Boxes, identities, in_view
+from ripeline.edge.mapping.camera_tracking import follow_camera
 from ripeline.edge.mapping.keyframe_graph import KeyframeGraph
 from ripeline.edge.mapping.lens_estimate import LensEstimate
-from ripeline.edge.mapping.local_map import LOCALISED_SIZES, FrameMatches, LocalMap
+from ripeline.edge.mapping.local_map import FrameMatches, LocalMap
 from ripeline.edge.mapping.observation import Observation
 from ripeline.edge.mapping.odometry import VisualOdometry
 from ripeline.edge.mapping.proposals import Proposals
@@ -27,12 +28,9 @@ from ripeline.edge.perception.truncation import seen_clearly
 from ripeline.edge.rig.geometry_tables import GeometryTable, MotionTable
 from ripeline.firmware_bridge.arm import Pick
 
-_RECENT_FRAMES = 3
 _PART_SHARE = 0.5  # a box that lies this far inside another is a part of that fruit
 _DOUBT = 0.02  # the chance of being a tried fruit at which one is left
 _KEYFRAME_SIZES, _KEYFRAME_DEPTHS = 0.3, 0.025  # the drift at which a new keyframe is made
-_NEAR_DEPTHS = 0.5
-_CHECKING_FRUIT = 5  # with so many fruit out of their places, the features must be wrong
 _SETTLING_SIGHTINGS = 3
 
 
@@ -107,7 +105,13 @@ class FruitMap:
         if self.lens:
             observation = self.lens.corrected(observation)
         frame = self._new_frame(observation)
-        lost = self._follow_camera(frame)
+        self.odometry.start(observation, self._last_rows, self._last_rays)
+        if self.sequence and self.frame:
+            lost = follow_camera(frame, self.odometry, self.tracks, self.graph)
+        else:
+            lost = True
+            self.odometry.restart(observation.arm_from_camera)
+            self.graph.unplace(np.s_[:])
         self._local_map.align(frame)
         self._choose_keyframe(frame, lost)
         self.proposals.recognise_places(frame)
@@ -206,65 +210,6 @@ class FruitMap:
             np.zeros(count),
             self.keyframe,
         )
-
-    def _follow_camera(self, frame: FrameMatches) -> bool:
-        """Find the pose and the recent fruit. Returns whether the camera has lost its place."""
-        odometry, observation = self.odometry, frame.observation
-        odometry.start(observation, self._last_rows, self._last_rays)
-        if not (self.sequence and self.frame):
-            odometry.restart(observation.arm_from_camera)
-            self.graph.unplace(np.s_[:])
-            return True
-        ids = odometry.window.landmarks["id"]
-        ids = ids[ids >= 0]
-        tracks = self.tracks.table[ids]
-        ids = ids[(tracks["last_frame"] >= self.frame - _RECENT_FRAMES) & (tracks["keyframe"] >= 0)]
-        match, by_images = self._match_recent(frame, ids, by_images=True), True
-        shown = in_view(
-            odometry.window.project(odometry.window.rows_of(ids)), frame.boxes.view
-        ).sum()
-        poor = match.unrelated > SURE or 2 * match.count <= min(shown, len(frame.rows))
-        if len(observation.image_motion.ids) and poor:
-            # The features may be on a leaf or an arm that crosses the lens, or lost in a gap.
-            other = self._match_recent(frame, ids, by_images=False)
-            if other.holds(localised=False) and other.count >= match.count + 2:
-                match, by_images = other, False
-        expected = min(shown, len(frame.rows))
-        if (
-            by_images
-            and observation.image_motion.moving
-            and expected >= max(_CHECKING_FRUIT, 3 * match.count)
-        ):
-            odometry.distrust_images()
-            match, by_images = Match.none(len(frame.rows)), False
-        sigma_mm = odometry.sigma_mm
-        localised = by_images and sigma_mm < LOCALISED_SIZES * odometry.priors.diameter_mm
-        # After a long gap, recognised places must have their say too.
-        near = sigma_mm < _NEAR_DEPTHS * odometry.depth_mm
-        accepted = match.holds(localised) and (localised or near)
-        ambiguous = not (accepted or localised) and match.unrelated < SURE
-        if accepted:
-            frame.rows = np.where(match.rows >= 0, ids[match.rows], -1)
-            frame.rival_chances += match.rival_tried_chance * (not localised)
-            odometry.shift(match.offset, by_images)
-        if accepted or localised:
-            sigma_mm = 0
-        elif observation.image_motion.still and not ambiguous:
-            sigma_mm = odometry.step_mm / 5  # a belt between its fruit, or nothing at all
-        self.graph.drift(odometry.drift_mm2_per_mm * odometry.step_mm + sigma_mm**2)
-        lost = sigma_mm > LOCALISED_SIZES * odometry.priors.diameter_mm
-        if lost and (ambiguous or not (by_images and len(observation.image_motion.ids))):
-            odometry.restart(odometry.pose)
-        return lost
-
-    def _match_recent(self, frame: FrameMatches, ids: np.ndarray, by_images: bool) -> Match:
-        values, variances, covariance = self.odometry.predict(ids, by_images)
-        past_views = self.odometry.past_views(frame.boxes.view, _RECENT_FRAMES, by_images)
-        shown = replace(frame.boxes, past_views=past_views)
-        known = self.tracks.predictions(
-            ids, values, variances, np.zeros((len(ids), 2)), identities(np.full(len(ids), -1))
-        )
-        return match_fruit(shown, known, covariance)
 
     def _choose_keyframe(self, frame: FrameMatches, lost: bool) -> None:
         """On known ground the old keyframes serve again, so the map grows only with the ground."""

@@ -25,7 +25,7 @@ _MAX_NEARBY = 64
 _MAX_CORRECTED = 48
 _MUCH_SURER, _WORTH_CORRECTING = 4, 0.8  # ratios of variances
 _RIGID_DEPTHS = 0.3  # keyframes that are less sure of each other, as across a blackout, move apart
-_SIGHT_DEPTHS = 3  # a camera this many scene depths from a keyframe may see its fruit
+_SIGHT_DEPTHS = 3  # views that are this many scene depths apart may share fruit
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,10 +85,11 @@ class KeyframeGraph:
     def placement(self, keyframes: np.ndarray) -> Placement:
         return Placement(keyframes, self.table["pose"][keyframes], self.variances_mm2(keyframes))
 
-    def nearby(self, camera_mm: np.ndarray) -> np.ndarray:
-        """The keyframes whose fruit may be in view."""
-        table = self.table
-        apart_mm = np.linalg.norm(table["pose"][:, :3, 3] - camera_mm, axis=1)
+    def nearby(self, pose: np.ndarray, depth_mm: float) -> np.ndarray:
+        """The keyframes whose fruit may be in view: those that look at nearly the same point."""
+        table, own = self.table, self.table["pose"]
+        looked_at_mm = own[:, :3, 3] + own[:, :3, 2] * table["depth_mm"][:, None]
+        apart_mm = np.linalg.norm(looked_at_mm - pose[:3] @ (0, 0, depth_mm, 1), axis=1)
         sigmas_mm = np.sqrt(np.maximum(table["variance_mm2"] + self._drift_mm2, 0))
         near = apart_mm < _SIGHT_DEPTHS * table["depth_mm"] + 3 * sigmas_mm
         rows = np.flatnonzero(near & (table["fruit"] > 0) & np.isfinite(sigmas_mm))

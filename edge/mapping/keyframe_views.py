@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ripeline.edge.geometry import poses
+from ripeline.edge.mapping.bundle import joined
 from ripeline.edge.mapping.keyframe_graph import KeyframeGraph, Placement
 from ripeline.edge.mapping.odometry import VisualOdometry
 
@@ -24,6 +25,7 @@ _SIGHTING = np.dtype([("row", "i4"), ("last_frame", "i4"), *PLACE_COLUMNS])
 _NONE = np.zeros(0, _SIGHTING)
 _SIZE_SIGMA, _LEAST_DEPTH_SIGMA = 0.12, 0.005  # of their logarithms
 _PRECISE_SIZES = 0.3
+_SAME_SIDE, _SAME_RANGE = 0.6, 1.5  # a cosine, and a ratio
 _AHEAD = 0.15  # the cosine of the widest angle from the optical axis
 
 
@@ -71,6 +73,8 @@ class KeyframeFruit:
         # What is left of a lens's distortion moves a fruit as it crosses the picture.
         then = table["sight_mm"][:, :2] / table["sight_mm"][:, 2:]
         bent = odometry.distortion_sigma * (_cubed(rays.clip(-1, 1)) - _cubed(then))
+        now_mm, then_mm = (np.linalg.norm(one, axis=1) for one in (points_mm, sights_mm[ahead]))
+        cosines = (points_mm * sights_mm[ahead]).sum(axis=1) / now_mm / then_mm
         across_mm2 = table["ray_sigma_mm"] ** 2 + 2 * (sway * table["diameter_mm"]) ** 2
         values = np.column_stack(
             [rays, np.log(table["diameter_mm"][:, None] / depths_mm), -np.log(depths_mm)]
@@ -89,6 +93,7 @@ class KeyframeFruit:
             variances,
             parallax_mm / depths_mm,
             table["last_frame"],
+            (cosines > _SAME_SIDE) & (now_mm < _SAME_RANGE * then_mm),
         )
 
 
@@ -102,6 +107,7 @@ class Projection:
     variances: np.ndarray
     parallax: np.ndarray
     frames: np.ndarray
+    familiar: np.ndarray  # seen from much the same side and range, so that it should show again
 
     @property
     def sizes(self) -> np.ndarray:
@@ -132,7 +138,7 @@ class KeyframeViews:
         for column in (_SIGHTING.names or ())[1:]:
             new[column] = tracks[column]
         old = self.of(np.array([keyframe]))
-        self._sightings[keyframe] = _joined([old[~np.isin(old.rows, rows)].table, new])
+        self._sightings[keyframe] = joined([old[~np.isin(old.rows, rows)].table, new])
         self._graph.table["fruit"][keyframe] = len(self._sightings[keyframe])
 
     def replace(self, row: int, successor: int) -> None:
@@ -141,19 +147,13 @@ class KeyframeViews:
 
     def of(self, keyframes: np.ndarray) -> KeyframeFruit:
         each = [self._sightings.get(keyframe, _NONE) for keyframe in keyframes.tolist()]
-        table, successors = _joined([_NONE, *each]), np.frombuffer(self._successors, np.int32)
+        table, successors = joined([_NONE, *each]), np.frombuffer(self._successors, np.int32)
         rows = table["row"]
         while (moved := (rows >= 0) & (successors[rows] != rows)).any():
             rows[moved] = successors[rows[moved]]
-        return KeyframeFruit(table, np.repeat(np.arange(len(each)), list(map(len, each))))[
-            rows >= 0
-        ]
+        which = np.repeat(np.arange(len(each)), [len(one) for one in each])
+        return KeyframeFruit(table, which)[rows >= 0]
 
 
 def _cubed(rays: np.ndarray) -> np.ndarray:
     return rays * (rays**2).sum(axis=1, keepdims=True)
-
-
-def _joined(tables: list[np.ndarray]) -> np.ndarray:
-    """As bytes, because numpy joins records field by field, at many times the cost."""
-    return np.concatenate([table.view(np.uint8) for table in tables]).view(_SIGHTING)

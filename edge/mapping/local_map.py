@@ -26,6 +26,7 @@ _LOST_DEPTHS = 0.5
 PLACING_FRUIT = 2  # a keyframe that shares so many with the frame needs no other proof
 _DENYING_FRUIT = 3
 _CONTESTED = 0.25
+_UNFAMILIAR_SHARE = 0.5  # of fruit that still show from afar, or from the other side
 _SAME_VIEW_DEPTHS = 0.12
 _LEAST_EDGE_SIZES = 1 / 8
 _WORTH_AN_EDGE = 4  # times the variance that it would leave
@@ -74,7 +75,7 @@ class LocalMap:
         return (_LOST_DEPTHS * self.odometry.depth_mm) ** 2
 
     def align(self, frame: FrameMatches) -> None:
-        self._nearby = self.graph.nearby(self.odometry.pose[:3, 3])
+        self._nearby = self.graph.nearby(self.odometry.pose, self.odometry.depth_mm)
         placed = self.graph.placement(self._nearby)
         placed = placed[placed.variances_mm2 < self.lost_mm2]
         fruit = self.tracks.views.of(placed.keyframes)
@@ -84,7 +85,7 @@ class LocalMap:
         """The keyframes whose fruit may be in view, but only a vote can find."""
         aligned = self._aligned.placement
         sure = aligned.keyframes[aligned.variances_mm2 <= self.localised_mm2]
-        return np.setdiff1d(self.graph.nearby(self.odometry.pose[:3, 3]), sure)
+        return np.setdiff1d(self._nearby, sure)
 
     def placement(self, keyframe: int) -> tuple[Placement, int]:
         """Where it lies, and how many fruit of this frame say so."""
@@ -155,9 +156,11 @@ class LocalMap:
             frame=table["last_frame"][known.rows],
             keyframe_bits=bits[count:],
         )
-        return replace(frame.boxes, identities=of_boxes), self.tracks.predictions(
+        fruit = self.tracks.predictions(
             known.rows, known.values, known.variances, known.parallax, of_fruit
         )
+        chances = fruit.detection_chance * np.where(known.familiar, 1, _UNFAMILIAR_SHARE)
+        return replace(frame.boxes, identities=of_boxes), replace(fruit, detection_chance=chances)
 
     def accept(self, frame: FrameMatches, known: Projection, match: Match) -> None:
         """A box that could as well show a neighbour waits for a better view, as a new track."""
@@ -182,7 +185,7 @@ class LocalMap:
         if min((frame.rows >= 0).sum(), len(fruit.rows)) < _DENYING_FRUIT:
             return
         known = fruit.project(placement, self.odometry)
-        known = known[in_view(known.values, frame.boxes.view, -known.sizes)]
+        known = known[known.familiar & in_view(known.values, frame.boxes.view, -known.sizes)]
         absent = self.tracks.should_show(known.rows) & (boxes_of(known.rows, frame.rows) < 0)
         counts = np.bincount(known.which, absent, len(suspects))
         if counts.max() >= _DENYING_FRUIT:

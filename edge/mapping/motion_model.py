@@ -43,7 +43,8 @@ class MotionModel:
         if observation.world_from_arm is not None and last.world_from_arm is not None:
             step = poses.inverse(last.world_from_arm) @ observation.world_from_arm
             # Wheels misjudge a turn, and rough ground rocks the camera as it goes.
-            rocking = np.linalg.norm(step[:3, 3]) / depth_mm
+            rocking = float(np.linalg.norm(step[:3, 3]) / depth_mm)
+            rocking = min(rocking, math.sqrt(rocking))  # over a long way, much of it cancels out
             turn_sigma = _ODOMETRY_TURN_SIGMA * (poses.angle(step) + rocking) + _LEAST_TURN_RAD
         elif observation.travel_mm is not None and last.travel_mm is not None:
             step[:3, 3] = observation.travel_mm - last.travel_mm

@@ -8,11 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from ripeline.edge.geometry import poses
-from ripeline.edge.mapping.association import SURE, Match, in_view, match_fruit
+from ripeline.edge.mapping.association import SURE, Match, in_view
 from ripeline.edge.mapping.bundle import offset_poses
 from ripeline.edge.mapping.keyframe_graph import Placement
 from ripeline.edge.mapping.keyframe_views import Projection
 from ripeline.edge.mapping.local_map import NEAR_VIEW_SIZES, FrameMatches, LocalMap
+from ripeline.edge.mapping.pose_vote import match_fruit
 from ripeline.edge.mapping.proposals import Proposals
 
 # The chance that the camera is at a place: by whether its picture is recognised, and if it is,

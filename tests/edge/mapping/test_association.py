@@ -4,14 +4,8 @@ import numpy as np
 import pytest
 
 from ripeline.core import boxes
-from ripeline.edge.mapping.association import (
-    SURE,
-    Boxes,
-    Predictions,
-    identities,
-    in_view,
-    match_fruit,
-)
+from ripeline.edge.mapping.association import SURE, Boxes, Predictions, identities, in_view
+from ripeline.edge.mapping.pose_vote import match_fruit
 from ripeline.simulate.scenes.discs import boxes_of, scattered_fruit
 
 VIEW = np.array([-0.6, -0.35, 0.6, 0.35])

@@ -182,4 +182,5 @@ def test_a_rough_range_keeps_the_arm_from_the_neighbour_of_a_tried_fruit(depth, 
         fruit = show(feed, frame / 4, [(600, 0, 300), (600, 70, 300)], depth=depth)
         sent += feed.pick_all(Outcome.FAILED)
     assert len(sent) == picks
+    fruit = feed.picker.reports(one.number for one in fruit)
     assert any("beside a fruit" in one.waits_for for one in fruit) == (not depth)
