@@ -21,6 +21,7 @@ _REACH_SIZES = np.array([1.0, 4.0, 1.6, 0.0, 1.0])
 _VETO_SIZES = np.where(np.arange(len(State)) == State.STAYED, _REACH_SIZES.max(), _REACH_SIZES)
 _ONE_FRUIT_GROWTH, _CROSSING_SWAYS = 1.3, 5
 _ERROR_SIGMAS = 2.5
+_ALIKE_SIZE = 0.3  # between their logarithms
 _YOUNG_SIGHTINGS = 2
 
 
@@ -94,13 +95,16 @@ class Ambiguities:
             for other in self._apart_sizes.get(row, ())
             if other in index
         ]
-        near = _near_pairs(values, values, max(_TOUCHING_SIZES, _CROSSING_SWAYS * self.sway))
+        touching = _TOUCHING_SIZES + 2 * self.sway
+        near = _near_pairs(values, values, max(touching, _CROSSING_SWAYS * self.sway))
         i, j = np.concatenate([near, np.reshape(linked, (-1, 2)).astype(int)]).T
         across, along, error = _separations(values[i], values[j], variances[i] + variances[j])
         # A fruit that comes out from behind a touching one may have taken over that one's track.
+        # With no range, only their sizes can say that they do not touch.
         tracks = self._tracks.table[rows[i]]
-        emerged = (tracks["sightings"] == 1) & ~tracks["came_into_view"] & ranged[i] & ranged[j]
-        reach = np.maximum(_CROSSING_SWAYS * self.sway, _TOUCHING_SIZES * emerged)
+        emerged = (tracks["sightings"] == 1) & ~tracks["came_into_view"]
+        emerged &= (ranged[i] & ranged[j]) | (np.abs(values[i, 2] - values[j, 2]) < _ALIKE_SIZE)
+        reach = np.maximum(_CROSSING_SWAYS * self.sway, touching * emerged)
         crossing = (i != j) & (np.hypot(across, along) < reach)
         self._note_crossings(rows[i[crossing]], rows[j[crossing]])
         across -= np.minimum(error / _ERROR_SIGMAS, 0.2)
