@@ -90,11 +90,12 @@ def test_a_knocked_fruit_that_swings_to_and_fro_is_not_tried_again():
         assert scene.harvest(1, (x, 200), *company) == []
 
 
-def test_a_neighbour_seen_beside_a_tried_fruit_is_picked():
+@pytest.mark.parametrize(("x", "picked"), [(160, [(160, 200, 0)]), (145, [])])
+def test_a_neighbour_is_picked_once_both_show_unless_it_took_the_tried_ones_track(x, picked):
     scene, company = Scene(), ((500, 100), (450, 380))
     scene.harvest(4, (100, 200), *company)
-    assert scene.harvest(4, (145, 200), *company) == []
-    assert len(scene.harvest(4, (100, 200), (145, 200), *company)) == 1
+    assert scene.harvest(4, (x, 200), *company) == []
+    assert [pick.position for pick in scene.harvest(4, (100, 200), (x, 200), *company)] == picked
 
 
 def test_fruit_that_may_be_the_tried_ones_after_the_camera_jumped_are_left():
