@@ -33,7 +33,8 @@ def row(perceiver, photos, gains):
     for sample, rgb in photos:
         if gains != (1, 1, 1):
             noise = NOISE_LEVELS * random.standard_normal(rgb.shape, np.float32)
-            rgb = (rgb * np.float32(gains) + noise).clip(0, 255).astype(np.uint8)
+            by_channel = np.resize(np.float32(gains), rgb.shape[2])  # near-infrared goes as red
+            rgb = (rgb * by_channel + noise).clip(0, 255).astype(np.uint8)
         sightings = perceiver.see(rgb)
         hits.append(np.sum(match_boxes(sightings.found, sample.xyxy_px) >= 0))
         shifted += bool(sightings.domain_shift)

@@ -304,6 +304,7 @@ class FruitMap:
         depths_mm, sigma, sizes = self.odometry.finish(
             observation, rows, seen, clear, frame.stored[has]
         )
+        self.graph.table["depth_mm"][self.keyframe] = self.odometry.depth_mm
         table = tracks.table
         numbers = self.number(rows)
         tracks.note_sightings(rows, self.frame, found.score[has], clear)

@@ -4,6 +4,8 @@ Each frame goes through `start`, which uses all but the new boxes, and then `fin
 which fruit those boxes show.
 """
 
+import math
+
 import numpy as np
 from scipy.spatial.distance import cdist
 
@@ -50,7 +52,7 @@ class VisualOdometry:
         self.window = SlidingWindow(np.eye(4))
         self._drift_share = _DRIFT_SHARE if geometry else _NOMINAL_LENS_DRIFT_SHARE
         self.distortion_sigma = 0 if geometry else _DISTORTION_SIGMA
-        self._started = self._ranged = False
+        self._started = self._ranged = self._has_depth = False
         self._prior = MotionPrior(np.eye(4), np.zeros(6), np.zeros(3))
         self._expected_pose = np.eye(4)
 
@@ -237,7 +239,9 @@ class VisualOdometry:
         sigma = np.hypot(window.landmarks["depth_sigma"][rows], _SHARED_DEPTH_SIGMA * ~ranged)
         if clear.any():
             self.priors.learn(ids[clear], seen[clear], sizes[clear], depths_mm[clear])
-            self.depth_mm = float(np.sqrt(self.depth_mm * np.median(depths_mm[clear])))
+            median_mm = float(np.median(depths_mm[clear]))
+            self.depth_mm = math.sqrt(self.depth_mm * median_mm) if self._has_depth else median_mm
+            self._has_depth = True
         self._learn_sway()
         self.motion_model.update(observation, self.pose, self.depth_mm)
         self._slide(observation.image_motion)

@@ -34,6 +34,7 @@ _GROSS_ERROR = 0.03  # the prior odds that the pose is nowhere near what its err
 _NO_VOTE_SIZES = 0.12  # a pose that is surer than this needs no vote
 _MISSED_SHARE = 0.4
 _TIGHT_SHARE = 0.1  # of old patterns fit as if there had been no drift within them
+_SHARED_PARALLAX = 0.9  # of its variance, in such a pattern
 _STRAY_PAIR_GAIN = -2.0  # a pair that does not fit is at worst a missed fruit and a new one
 _EVEN_ROW_GAIN = 5.0  # the log odds that a gap or an end of an even row still gives
 _OVERLOOKED_GAIN = 2.5  # and that each frame gives which showed a fruit's place empty
@@ -136,7 +137,8 @@ class _Vote:
         moved = self._residuals[: len(seeds), None] * np.ones((1, pairs, 1))
         outer = (slopes[..., None] * slopes[:, :, None]).reshape(-1, 36)
         for remaining in (2, 1, 0):
-            own = self._variances + _parallax_variances(paired, moved)
+            by_offset = _parallax_variances(paired, moved)
+            own = self._variances + by_offset
             weights = chosen[..., None] * inlier_weights(residuals, variances) / own
             flat = weights.reshape(len(chosen), -1)
             information = (flat @ outer).reshape(-1, 6, 6)
@@ -151,8 +153,11 @@ class _Vote:
                 chosen = self._mutual_best(np.where(seeds, np.inf, gains))
         loose = np.where(chosen, self._gains(residuals, own), 0)
         gains = loose.clip(min=-30).sum(axis=1)
-        if slacks.any():
-            tight = self._gains(residuals, own - slacks[self.fruit]).clip(min=_STRAY_PAIR_GAIN)
+        if slacks.any() or paired.parallax.any():
+            # Neighbours often share their drift, and most of the error in their depths.
+            shared = slacks[self.fruit] + _SHARED_PARALLAX * by_offset
+            shared[..., :2] += _SHARED_PARALLAX * paired.parallax**2
+            tight = self._gains(residuals, own - shared).clip(min=_STRAY_PAIR_GAIN)
             tight = np.where(np.isfinite(loose), tight * chosen, loose).clip(min=-30)
             gains = np.logaddexp(
                 gains + np.log1p(-_TIGHT_SHARE), tight.sum(axis=1) + np.log(_TIGHT_SHARE)

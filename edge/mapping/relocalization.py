@@ -84,7 +84,11 @@ class Relocalizer:
         if match.confidence <= (_SURE_WHEN_LOST if lost else SURE) or not match.count:
             frame.chances += np.array([match.known_chance, match.tried_chance])
             if plausibility == 1:
-                frame.chances[1] += self._unchecked_near_tried(frame, group, unsearched)
+                frame.chances[1] += self._near_tried(frame, group, unsearched) & ~self._checked(
+                    frame
+                )
+            elif plausibility == _RECOGNISED and frame.observation.image_motion.moving:
+                frame.chances[1] += self._near_tried(frame, group, unsearched)
             return False
         frame.rival_chances += match.rival_tried_chance
         local_map.accept(frame, known, match)
@@ -125,23 +129,23 @@ class Relocalizer:
         another_view = frame.observation.image_motion.another_view
         return bool(another_view and match.holds(localised=False) and unmoved)
 
-    def _unchecked_near_tried(
-        self, frame: FrameMatches, group: Placement, known: Projection
-    ) -> np.ndarray:
-        """The boxes that may be tried fruit whatever the vote says.
+    def _near_tried(self, frame: FrameMatches, group: Placement, known: Projection) -> np.ndarray:
+        """The boxes that may be tried fruit, as far as the keyframes' error says."""
+        tried = known[self._local_map.tracks.table["state"][known.rows] > 0]
+        apart = np.linalg.norm(frame.boxes.values[:, None, :2] - tried.values[:, :2], axis=2)
+        reach_mm = _DOUBT_SIGMAS * np.sqrt(group.variances_mm2[tried.which])
+        return (apart * self._odometry.depth_mm < reach_mm).any(axis=1)
 
-        That no old ground was found clears only the middle of the picture: both of this one, and
-        of the one in which places were last sought.
+    def _checked(self, frame: FrameMatches) -> np.ndarray:
+        """The boxes that are cleared if no old ground is found.
+
+        They are in the middle of this picture, and of the one in which places were last sought.
         """
         rays, view, depth_mm = frame.boxes.values[:, :2], frame.boxes.view, self._odometry.depth_mm
-        tried = known[self._local_map.tracks.table["state"][known.rows] > 0]
-        apart_mm = np.linalg.norm(rays[:, None] - tried.values[:, :2], axis=2) * depth_mm
-        reach_mm = _DOUBT_SIGMAS * np.sqrt(group.variances_mm2[tried.which])
         middle = view + np.outer((1, -1), _MARGIN_SHARE * (view[2:] - view[:2])).ravel()
         then_from_now = poses.inverse(self._proposals.searched_from) @ self._odometry.pose
         rays_then = rays + then_from_now[:2] @ (0, 0, depth_mm, 1) / depth_mm
-        checked = in_view(rays, middle) & in_view(rays_then, middle)
-        return ~checked & (apart_mm < reach_mm).any(axis=1)
+        return in_view(rays, middle) & in_view(rays_then, middle)
 
 
 def _near_view(
