@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from ripeline.edge.mapping.alignment import Alignment, align, boxes_of
 from ripeline.edge.mapping.association import (
@@ -19,13 +20,14 @@ from ripeline.edge.mapping.keyframe_views import KeyframeFruit, Projection
 from ripeline.edge.mapping.observation import Observation
 from ripeline.edge.mapping.odometry import VisualOdometry
 from ripeline.edge.mapping.tracks import Tracks
+from ripeline.edge.perception.truncation import at_edge
 
 # With a smaller error than this, a fruit cannot be taken for its neighbour.
 LOCALISED_SIZES, _LOCALISED_DEPTHS = 0.5, 0.0375
 _LOST_DEPTHS = 0.5
 PLACING_FRUIT = 2  # a keyframe that shares so many with the frame needs no other proof
 _DENYING_FRUIT = 3
-_CONTESTED = 0.25
+_CONTESTED, _OVERLAP_SIZES = 0.25, 1.2
 _UNFAMILIAR_SHARE = 0.5  # of fruit that still show from afar, or from the other side
 _SAME_VIEW_DEPTHS = 0.12
 _LEAST_EDGE_SIZES = 1 / 8
@@ -165,6 +167,11 @@ class LocalMap:
     def accept(self, frame: FrameMatches, known: Projection, match: Match) -> None:
         """A box that could as well show a neighbour waits for a better view, as a new track."""
         sure = (match.rows >= 0) & (match.neighbour_chance < _CONTESTED)
+        # Where two fruit overlap, a box that the frame's edge cuts soon grows into the nearer one.
+        edges = at_edge(frame.observation.sightings.found.xyxy_px, frame.observation.frame_px)
+        cut = np.flatnonzero(sure & edges.any(axis=1))
+        apart = cdist(known.values[match.rows[cut], :2], known.values[:, :2])
+        sure[cut] = (apart < _OVERLAP_SIZES * known.sizes).sum(axis=1) == 1
         tried = (match.rows >= 0) & (self.tracks.table["state"][known.rows[match.rows]] > 0)
         frame.rival_chances += sure * match.tried_neighbour_chance
         frame.chances[1] += ~sure * (match.tried_neighbour_chance + tried)

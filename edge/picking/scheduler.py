@@ -21,6 +21,7 @@ from ripeline.firmware_bridge.arm import Pick
 # The default tolerance, in fruit sizes. A gripper forgives more along its way in than across it.
 _ACROSS_SIZES, _ALONG_SIZES = 1 / 3, 0.55
 _MISS_SIGMAS = 2.5  # about one pick in a hundred misses its range by more
+_NEIGHBOUR_MEMORY_S = 1.5  # a neighbour is still there in a frame that misses it
 # A lower fruit that cannot go, or is undecided, holds its cluster up no longer than this.
 _CLUSTER_PATIENCE_S = 1.5
 _LONGEST_PICK_S = 20  # an arm that is away for longer is not waited for
@@ -72,6 +73,7 @@ class Scheduler:
         self._in_hand: dict[int, Target] = {}  # by arm, until it is ready again
         self._takers: dict[Target, list[int]] = {}  # the arms that could take each queued fruit
         self._due_since_s: dict[int, float] = {}  # by number: when it could first have gone
+        self._crowded_at_s: dict[int, float] = {}  # by number: when a neighbour was too near
         self._offered: set[Reach] = set()
         self._ready_at_s: dict[int, float] = {}  # by arm
         self._seen_at_s = -math.inf
@@ -102,6 +104,7 @@ class Scheduler:
 
     def forget(self, number: int) -> None:
         self._due_since_s.pop(number, None)
+        self._crowded_at_s.pop(number, None)
         self._offered -= {(number, arm) for arm in range(len(self._config.arms))}
 
     def aims(self, now_s: float) -> dict[Reach, tuple[float, float, float]]:
@@ -239,6 +242,8 @@ class Scheduler:
         if not self._config.geometry:
             return free[0], ""
         if self._may_hit_neighbour(target):
+            self._crowded_at_s[target.number] = now_s
+        if now_s - self._crowded_at_s.get(target.number, -math.inf) < _NEIGHBOUR_MEMORY_S:
             return None, _BY_NEIGHBOUR
         if self._has_lower_neighbour(target, now_s):
             return None, _LOWER_FIRST
@@ -262,7 +267,8 @@ class Scheduler:
             left = other.status.sent or other.status.decision.action is Action.LEAVE
             if other is target or not (left and other.seen.confirmed):
                 continue
-            apart_mm, doubt_mm = np.subtract(target.position, other.position), other.seen.along_mm
+            apart_mm = np.subtract(target.position, other.position)
+            doubt_mm = _MISS_SIGMAS * other.seen.along_mm
             along_mm = np.clip(apart_mm @ other.sight, -doubt_mm, doubt_mm)
             if math.dist(apart_mm, np.multiply(along_mm, other.sight)) < miss_mm:
                 return True
