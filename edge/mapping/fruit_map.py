@@ -30,7 +30,6 @@ from ripeline.firmware_bridge.arm import Pick
 
 _PART_SHARE = 0.5  # a box that lies this far inside another is a part of that fruit
 _DOUBT = 0.02  # the chance of being a tried fruit at which one is left
-_LASTING_DOUBT = 0.005  # the same after a match is accepted, which no later frame will correct
 _KEYFRAME_SIZES, _KEYFRAME_DEPTHS = 0.3, 0.025  # the drift at which a new keyframe is made
 _SETTLING_SIGHTINGS = 3
 
@@ -125,7 +124,7 @@ class FruitMap:
         if self.lens and self.odometry.sees_flat_scene() and not lost:
             self.lens.learn(before, self.odometry.pose, self.odometry.depth_mm)
         self._in_doubt = set(frame.rows[frame.chances[1] > _DOUBT].tolist())
-        self._suspects.update(frame.rows[frame.rival_chances > _LASTING_DOUBT].tolist())
+        self._suspects.update(frame.rows[frame.rival_chances > _DOUBT].tolist())
         self._world_from_arm = self.odometry.pose @ poses.inverse(observation.arm_from_camera)
         return MapUpdate(self._world_from_arm, fruit, frame.renumbered, deleted, missing, lost)
 

@@ -22,6 +22,8 @@ _RECOGNISED, _UNLIKELY, _GUESSED, _UNRECOGNISED = 0.9, 0.01, 0.5, 0.02
 _PROVING_FRUIT = 3  # a guess stands until so many fruit say where the camera is
 # A lost camera votes again in every frame, so a rare false fit comes in the end. Waiting is safe.
 _SURE_WHEN_LOST = 0.995
+# For the same reason, the vote that holds at last is the one that rates its rivals lowest.
+_RIVAL_WEIGHT = 4
 # Old ground that shows only in this margin of the picture may be too little to find.
 _MARGIN_SHARE = 0.3
 _SEARCH_SIGMAS, _DOUBT_SIGMAS = 4.0, 2.0
@@ -90,7 +92,7 @@ class Relocalizer:
             elif plausibility == _RECOGNISED and frame.observation.image_motion.moving:
                 frame.chances[1] += self._near_tried(frame, group, unsearched)
             return False
-        frame.rival_chances += match.rival_tried_chance
+        frame.rival_chances += _RIVAL_WEIGHT * match.rival_tried_chance
         local_map.accept(frame, known, match)
         found = group[np.unique(known.which[match.rows[match.rows >= 0]])]
         correction = odometry.pose @ poses.inverse(odometry.pose @ offset_poses(match.offset))
