@@ -32,7 +32,7 @@ _STILL_PX, _MOVING_PX = 0.3, 1.5
 _MIN_FOLLOWED, _UNCHECKED_SHARE, _WELL_FOLLOWED_SHARE = 6, 0.35, 0.5
 _MIN_INLIERS = 7  # few, because optical flow checks the result
 _BLACKOUT_S = 1.5  # after so long, the last picture is only one more place that may be recognised
-_MAX_JUMP_SHARE = 0.5  # of the picture, across a blackout
+_MAX_JUMP_SHARE = 0.5  # of the picture
 _TEXTURED_SHARE = 0.4
 _NEW_PLACE_SHARE = 0.25  # of the picture's shorter side
 _RECENT_PLACES = 4  # these overlap the frame in any case, and the odometry knows where they are
@@ -117,11 +117,12 @@ class FrontEnd:
             found_px, box_px = _follow_all(last, new)
             kept, still = _of_the_scene(found_px - last.points_px)
             kept = _verified(kept, last.points_px, found_px)
+            # A narrow strip of overlap cannot tell a shift from a turn, and would set the depths
+            # of all later features wrongly.
+            moved_px = np.abs(found_px - last.points_px)[kept]
+            jumped = (moved_px > _MAX_JUMP_SHARE * np.array(grey.shape[::-1])).any(axis=1)
+            kept &= 2 * jumped.sum() <= len(jumped)
             if new.time_s - last.time_s > _BLACKOUT_S and not still:
-                # A narrow strip of overlap cannot tell a shift from a turn, and would set the
-                # depths of all later features wrongly.
-                moved_px = np.abs(found_px - last.points_px)
-                kept &= (moved_px < _MAX_JUMP_SHARE * np.array(grey.shape[::-1])).all(axis=1)
                 kept &= kept.sum() >= MIN_PLACE_INLIERS
             still &= bool(kept.any())
             old_px, found_px = last.points_px[kept], found_px[kept]

@@ -19,7 +19,7 @@ from ripeline.edge.mapping.proposals import Proposals
 # The chance that the camera is at a place: by whether its picture is recognised, and if it is,
 # whether the odometry allows it.
 _RECOGNISED, _UNLIKELY, _GUESSED, _UNRECOGNISED = 0.9, 0.01, 0.5, 0.02
-_PROVING_FRUIT = 3  # a guess stands until so many fruit say where the camera is
+_PROVING_FRUIT = 3  # so many say where the camera is, beyond a guess or a chance fit
 # A lost camera votes again in every frame, so a rare false fit comes in the end. Waiting is safe.
 _SURE_WHEN_LOST = 0.995
 # For the same reason, the vote that holds at last is the one that rates its rivals lowest.
@@ -83,7 +83,9 @@ class Relocalizer:
         if plausibility == _UNRECOGNISED and self._is_another_scene(frame, match):
             self._graph.unplace(group.keyframes)
             return False
-        if match.confidence <= (_SURE_WHEN_LOST if lost else SURE) or not match.count:
+        if match.confidence <= (_SURE_WHEN_LOST if lost else SURE) or self._is_thin(
+            frame, known, match
+        ):
             frame.chances += np.array([match.known_chance, match.tried_chance])
             if plausibility == 1:
                 frame.chances[1] += self._near_tried(frame, group, unsearched) & ~self._checked(
@@ -124,6 +126,15 @@ class Relocalizer:
         boxes, predictions = local_map.for_association(frame, group, known)
         slack = own_mm2 * np.exp(2 * known.values[:, 3])
         return match_fruit(boxes, predictions, root @ root.T, plausibility, slack)
+
+    def _is_thin(self, frame: FrameMatches, known: Projection, match: Match) -> bool:
+        """Some offset fits any one or two pairs. They can only continue a track that had ended."""
+        table, paired = self._local_map.tracks.table, match.rows >= 0
+        own, old = frame.rows[paired], known.rows[match.rows[paired]]
+        overlapping = (
+            (own >= 0) & (own != old) & (table["first_frame"][own] <= table["last_frame"][old])
+        )
+        return not match.count or (match.count < _PROVING_FRUIT and bool(overlapping.any()))
 
     def _is_another_scene(self, frame: FrameMatches, match: Match) -> bool:
         """Fruit in the very same places, before a background that is surely another."""

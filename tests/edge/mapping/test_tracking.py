@@ -191,3 +191,12 @@ def test_both_sides_of_a_fruit_that_a_near_leaf_cuts_in_two_get_one_pick():
         feed.show([*others, *own], number / 4, depths_mm=465)
         picks += feed.pick_all(Outcome.FAILED)
     assert len(picks) == 3
+
+
+@pytest.mark.parametrize(("shift_px", "followed"), [(120, True), (190, False)])
+def test_a_narrow_strip_of_overlap_is_not_followed(shift_px, followed):
+    front_end, lens, scene = FrontEnd(sequence=True), Lens.nominal((320, 180)), foliage(520, 180)
+    for time_s, x in ((0, 0), (1, shift_px)):
+        motion = front_end.track(Frame(scene[:, x : x + 320].copy(), time_s), lens)
+        front_end.keep(motion, np.ones((1, 4)))
+    assert motion.moving == followed
