@@ -32,6 +32,7 @@ _PART_SHARE = 0.5  # a box that lies this far inside another is a part of that f
 _DOUBT = 0.02  # the chance of being a tried fruit at which one is left
 _KEYFRAME_SIZES, _KEYFRAME_DEPTHS = 0.3, 0.025  # the drift at which a new keyframe is made
 _SETTLING_SIGHTINGS = 3
+_FALSE_DEPTH = 0.1  # between logarithms
 
 
 @dataclass(frozen=True, eq=False)
@@ -272,7 +273,14 @@ class FruitMap:
         numbers = self.tracks.table["number"][[kept, dropped]].tolist()
         self.tracks.merge(kept, dropped)
         self._ambiguities.merge(kept, dropped)
-        self.odometry.window.rename(dropped, kept)
+        window = self.odometry.window
+        window.rename(dropped, kept)
+        # A track that began with a false depth reading must not pass that depth on.
+        read_mm = frame.observation.measurements.depths_mm[frame.rows == dropped]
+        landmark = window.landmarks["id"] == kept
+        ratios = np.outer(read_mm[read_mm > 0], window.project(np.flatnonzero(landmark))[:, 2])
+        if (np.abs(np.log(ratios)) > _FALSE_DEPTH).any():
+            window.keep_landmarks(~landmark)
         survivor = int(self.tracks.table["number"][kept])
         for number in filter(None, numbers):
             self._rows[number] = kept
