@@ -10,7 +10,7 @@ import numpy as np
 
 from ripeline.edge.geometry import poses
 from ripeline.edge.mapping.association import Boxes, value_jacobians
-from ripeline.edge.mapping.bundle import offset_poses, pose_jacobians
+from ripeline.edge.mapping.bundle import correction_for, indices_in, pose_jacobians
 from ripeline.edge.mapping.keyframe_graph import Placement
 from ripeline.edge.mapping.keyframe_views import KeyframeFruit, Projection
 from ripeline.edge.mapping.odometry import VisualOdometry
@@ -41,10 +41,10 @@ def align(
     """`rows` are the tracks of the boxes, or -1."""
     count, pose, depth_mm = len(placement.keyframes), odometry.pose, odometry.depth_mm
     roots = odometry.offset_roots(placement.variances_mm2, np.ones(3))
-    shared = fruit[boxes_of(fruit.rows, rows) >= 0].project(placement, odometry)
+    shared = fruit[indices_in(fruit.rows, rows) >= 0].project(placement, odometry)
     if not len(shared.rows):
         return Alignment(placement, roots, fruit, np.zeros(count))
-    box, which = boxes_of(shared.rows, rows), shared.which
+    box, which = indices_in(shared.rows, rows), shared.which
     slopes = value_jacobians(shared.values) @ roots[which]
     residuals = boxes.values[box] - shared.values
     own = boxes.variances[box] + shared.variances
@@ -61,7 +61,7 @@ def align(
         covariances = np.linalg.inv(sums[..., :6] + np.eye(6))
         offsets = covariances @ sums[..., 6:]
         squares = (residuals - (slopes @ offsets[which])[..., 0]) ** 2 / own
-    moved = pose @ poses.inverse(pose @ offset_poses((roots @ offsets)[..., 0])) @ placement.poses
+    moved = correction_for(pose, (roots @ offsets)[..., 0]) @ placement.poses
     roots = roots @ np.linalg.cholesky(covariances)
     middles_mm = (poses.inverse(pose) @ moved)[:, :2] @ (0, 0, depth_mm, 1)
     middles = np.column_stack([middles_mm, np.ones(count)]) / depth_mm
@@ -69,12 +69,3 @@ def align(
     variances_mm2 = np.minimum(variances_mm2, placement.variances_mm2)
     aligned = Placement(placement.keyframes, moved, variances_mm2)
     return Alignment(aligned, roots, fruit, of_keyframe @ plausible[:, 0])
-
-
-def boxes_of(tracks: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Each track's box, or -1, where `rows` are the tracks of the boxes."""
-    if not len(rows):
-        return np.full(len(tracks), -1)
-    order = np.argsort(rows)
-    boxes = order.take(np.searchsorted(rows, tracks, sorter=order), mode="clip")
-    return np.where(rows[boxes] == tracks, boxes, -1)

@@ -92,12 +92,7 @@ class SlidingWindow:
 
     def rows_of(self, ids: np.ndarray) -> np.ndarray:
         """Rows of `landmarks`; -1 for an id that is not in the window."""
-        known = self.landmarks["id"]
-        if not len(known):
-            return np.full(len(ids), -1)
-        order = np.argsort(known)
-        rows = order.take(np.searchsorted(known, ids, sorter=order), mode="clip")
-        return np.where(known[rows] == ids, rows, -1)
+        return indices_in(ids, self.landmarks["id"])
 
     def add_landmarks(self, ids: np.ndarray, values: np.ndarray, frame: int = -1) -> None:
         """`values` are as in an observation from `frame`, with a guess for the inverse depth."""
@@ -295,6 +290,20 @@ def offset_poses(offsets: np.ndarray) -> np.ndarray:
     matrices[..., :3, :3] = Rotation.from_rotvec(offsets[..., 3:]).as_matrix()
     matrices[..., :3, 3], matrices[..., 3, 3] = offsets[..., :3], 1
     return matrices
+
+
+def correction_for(pose: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """What moves the world so that it looks from `pose` as it did from `pose` with this offset."""
+    return pose @ poses.inverse(pose @ offset_poses(offsets))
+
+
+def indices_in(ids: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Each id's index in `known`, or -1."""
+    if not len(known):
+        return np.full(len(ids), -1)
+    order = np.argsort(known)
+    indices = order.take(np.searchsorted(known, ids, sorter=order), mode="clip")
+    return np.where(known[indices] == ids, indices, -1)
 
 
 def pose_jacobians(values: np.ndarray) -> np.ndarray:

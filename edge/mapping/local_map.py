@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from ripeline.edge.mapping.alignment import Alignment, align, boxes_of
+from ripeline.edge.mapping.alignment import Alignment, align
 from ripeline.edge.mapping.association import (
     Boxes,
     Match,
@@ -15,6 +15,7 @@ from ripeline.edge.mapping.association import (
     in_view,
     match_each,
 )
+from ripeline.edge.mapping.bundle import indices_in
 from ripeline.edge.mapping.keyframe_graph import KeyframeGraph, Placement
 from ripeline.edge.mapping.keyframe_views import KeyframeFruit, Projection
 from ripeline.edge.mapping.observation import Observation
@@ -113,7 +114,7 @@ class LocalMap:
         """
         aligned, odometry = self._aligned, self.odometry
         fruit = self.recognisable(aligned.fruit)
-        fruit = fruit[boxes_of(fruit.rows, frame.rows) < 0]
+        fruit = fruit[indices_in(fruit.rows, frame.rows) < 0]
         known = fruit.project(aligned.placement, odometry)
         known = known[in_view(known.values, frame.boxes.view, NEAR_VIEW_SIZES * known.sizes)]
         added = aligned.pose_variances(known)
@@ -154,7 +155,7 @@ class LocalMap:
             np.arange(count), tracked=tracked, frame=since, keyframe_bits=bits[:count]
         )
         of_fruit = identities(
-            boxes_of(known.rows, frame.rows),
+            indices_in(known.rows, frame.rows),
             frame=table["last_frame"][known.rows],
             keyframe_bits=bits[count:],
         )
@@ -193,7 +194,7 @@ class LocalMap:
             return
         known = fruit.project(placement, self.odometry)
         known = known[known.familiar & in_view(known.values, frame.boxes.view, -known.sizes)]
-        absent = self.tracks.should_show(known.rows) & (boxes_of(known.rows, frame.rows) < 0)
+        absent = self.tracks.should_show(known.rows) & (indices_in(known.rows, frame.rows) < 0)
         counts = np.bincount(known.which, absent, len(suspects))
         if counts.max() >= _DENYING_FRUIT:
             self.graph.doubt(

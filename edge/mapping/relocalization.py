@@ -9,7 +9,7 @@ import numpy as np
 
 from ripeline.edge.geometry import poses
 from ripeline.edge.mapping.association import SURE, Match, in_view
-from ripeline.edge.mapping.bundle import offset_poses
+from ripeline.edge.mapping.bundle import correction_for
 from ripeline.edge.mapping.keyframe_graph import Placement
 from ripeline.edge.mapping.keyframe_views import Projection
 from ripeline.edge.mapping.local_map import NEAR_VIEW_SIZES, FrameMatches, LocalMap
@@ -97,7 +97,7 @@ class Relocalizer:
         frame.rival_chances += _RIVAL_WEIGHT * match.rival_tried_chance
         local_map.accept(frame, known, match)
         found = group[np.unique(known.which[match.rows[match.rows >= 0]])]
-        correction = odometry.pose @ poses.inverse(odometry.pose @ offset_poses(match.offset))
+        correction = correction_for(odometry.pose, match.offset)
         variances_mm2 = np.full(len(found.keyframes), (match.sigma * odometry.depth_mm) ** 2)
         local_map.close_loop(
             frame, replace(found, poses=correction @ found.poses, variances_mm2=variances_mm2)
