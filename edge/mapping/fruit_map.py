@@ -272,6 +272,7 @@ class FruitMap:
     def _merge(self, frame: FrameMatches, kept: int, dropped: int) -> None:
         numbers = self.tracks.table["number"][[kept, dropped]].tolist()
         self.tracks.merge(kept, dropped)
+        self.tracks.views.changed.update(self._local_map.keyframes_that_saw(kept))
         self._ambiguities.merge(kept, dropped)
         window = self.odometry.window
         window.rename(dropped, kept)

@@ -8,6 +8,7 @@ from array import array
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ripeline.edge.geometry import poses
 from ripeline.edge.mapping.bundle import joined
@@ -15,11 +16,11 @@ from ripeline.edge.mapping.keyframe_graph import KeyframeGraph, Placement
 from ripeline.edge.mapping.odometry import VisualOdometry
 
 PLACE_COLUMNS = [
-    ("point_mm", "f4", 3),  # in the keyframe's frame
-    ("sight_mm", "f4", 3),  # from the camera that saw it; its depth is uncertain along this
-    ("depth_sigma", "f4"),  # of the logarithm
-    ("ray_sigma_mm", "f4"),
-    ("diameter_mm", "f4"),
+    ("point_mm", "<f4", 3),  # in the keyframe's frame
+    ("sight_mm", "<f4", 3),  # from the camera that saw it; its depth is uncertain along this
+    ("depth_sigma", "<f4"),  # of the logarithm
+    ("ray_sigma_mm", "<f4"),
+    ("diameter_mm", "<f4"),
 ]
 _SIGHTING = np.dtype([("row", "i4"), ("last_frame", "i4"), *PLACE_COLUMNS])
 _NONE = np.zeros(0, _SIGHTING)
@@ -129,17 +130,21 @@ class KeyframeViews:
         self._sightings: dict[int, np.ndarray] = {}
         # By track: itself, the track that it was merged into, or -1 once it is deleted.
         self._successors = array("i")
+        self.changed: set[int] = set()  # keyframes, for the pick history to store
 
-    def record(self, keyframe: int, rows: np.ndarray, tracks: np.ndarray) -> None:
-        """`tracks` are those `rows` of the table. They replace the keyframe's older sightings."""
+    def record(
+        self, keyframe: int, rows: np.ndarray, places: np.ndarray, frames: ArrayLike
+    ) -> None:
+        """These replace the keyframe's older sightings of the same tracks."""
         self._successors.extend(range(len(self._successors), rows.max(initial=-1) + 1))
         new = np.zeros(len(rows), _SIGHTING)
-        new["row"] = rows
-        for column in (_SIGHTING.names or ())[1:]:
-            new[column] = tracks[column]
+        new["row"], new["last_frame"] = rows, frames
+        for column, *_ in PLACE_COLUMNS:
+            new[column] = places[column]
         old = self.of(np.array([keyframe]))
         self._sightings[keyframe] = joined([old[~np.isin(old.rows, rows)].table, new])
         self._graph.table["fruit"][keyframe] = len(self._sightings[keyframe])
+        self.changed.add(keyframe)
 
     def replace(self, row: int, successor: int) -> None:
         """A successor of -1 deletes the track's sightings."""

@@ -84,6 +84,10 @@ class LocalMap:
         fruit = self.tracks.views.of(placed.keyframes)
         self._aligned = align(placed, fruit, frame.boxes, frame.rows, self.odometry)
 
+    def keyframes_that_saw(self, row: int) -> list[int]:
+        nearby = self.tracks.views.of(self._nearby)
+        return self._nearby[nearby.which[nearby.rows == row]].tolist()
+
     def unlocalised(self) -> np.ndarray:
         """The keyframes whose fruit may be in view, but only a vote can find."""
         aligned = self._aligned.placement

@@ -18,16 +18,23 @@ import numpy as np
 from ripeline.core.errors import InputError, JobError
 from ripeline.edge.geometry.lens import Lens
 from ripeline.edge.mapping.fruit_map import FruitMap
+from ripeline.edge.mapping.keyframe_views import PLACE_COLUMNS
 from ripeline.edge.mapping.pick_history_v1 import ADVICE, NOTE_FILES, read_note
 from ripeline.edge.mapping.place_recognition import MAX_PLACES, OrbFeatures
-from ripeline.edge.mapping.stored_map import STORED_EDGE, STORED_KEYFRAME, STORED_TRACK, StoredMap
+from ripeline.edge.mapping.stored_map import (
+    STORED_EDGE,
+    STORED_KEYFRAME,
+    STORED_SIGHTING,
+    STORED_TRACK,
+    StoredMap,
+)
 from ripeline.edge.mapping.tracks import State
 from ripeline.firmware_bridge.clock import min_age_s
 from ripeline.firmware_bridge.journal import sync_folder
 
 log = logging.getLogger(__name__)
 
-VERSION = 2
+VERSION = 3
 FILE_NAME = "fruit-map.sqlite"
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
@@ -39,8 +46,9 @@ CREATE TABLE IF NOT EXISTS edges (a INTEGER, b INTEGER, a_from_b BLOB, variance_
     PRIMARY KEY (a, b));
 CREATE TABLE IF NOT EXISTS fruit (key INTEGER PRIMARY KEY, stamp_s REAL, keyframe INTEGER,
     picks INTEGER, track BLOB);
+CREATE TABLE IF NOT EXISTS sightings (keyframe INTEGER PRIMARY KEY, places BLOB);
 """
-_TABLES = {"keyframes": 6, "edges": 4, "fruit": 5}  # and their widths
+_TABLES = ("keyframes", "edges", "fruit", "sightings")
 _Rows = dict[str, dict[Any, tuple[Any, ...]]]  # by table and key
 
 Folders = Sequence[tuple[Path, str]]  # each with the device that its files must name
@@ -110,7 +118,7 @@ class PickHistory:
         dropped = []
         for index, track, is_real in zip(indices.tolist(), stored, real, strict=True):
             # Seeing a fruit again does not put off the time when its pick is forgotten.
-            fruit_key, stamp_s, picks = self._fruit.get(index, (self._run_key + index, now_s, 0))
+            fruit_key, stamp_s, picks = self._fruit_row(index)
             if not table["earlier"][index]:
                 stamp_s, picks = now_s, int(table["state"][index] > 0)
             if is_real:
@@ -118,6 +126,9 @@ class PickHistory:
                 rows["fruit"][index] = fruit_key, stamp_s, keyframe, picks, track.tobytes()
             else:
                 dropped.append((fruit_key,))
+        for keyframe in fruit_map.tracks.views.changed:
+            rows["sightings"][keyframe] = key(keyframe), self._sightings(fruit_map, keyframe)
+        fruit_map.tracks.views.changed.clear()
         graph.new_edges.clear()
         fruit_map.tracks.changed.clear()
         self._write(rows, sync, dropped=dropped, resume=key(fruit_map.keyframe))
@@ -129,6 +140,19 @@ class PickHistory:
     def _keyframe_key(self, keyframe: int) -> int:
         keys = self._keyframe_keys
         return keys[keyframe] if keyframe < len(keys) else self._run_key + keyframe
+
+    def _sightings(self, fruit_map: FruitMap, keyframe: int) -> bytes:
+        seen = fruit_map.tracks.views.of(np.array([keyframe]))
+        stored = np.zeros(len(seen.rows), STORED_SIGHTING)
+        for column, *_ in PLACE_COLUMNS:
+            stored[column] = seen.table[column]
+        stored["keyframe"] = self._keyframe_key(keyframe)
+        stored["fruit"] = [self._fruit_row(row)[0] for row in seen.rows.tolist()]
+        return stored.tobytes()
+
+    def _fruit_row(self, row: int) -> tuple[int, float, int]:
+        """A track's key, and its stamp and count of picks as earlier runs left them."""
+        return self._fruit.get(row, (self._run_key + row, 0, 0))
 
     def _load(self, rows: _Rows) -> None:
         keyframes = sorted(rows["keyframes"].values(), key=lambda row: (row[1], row[0]))
@@ -148,6 +172,7 @@ class PickHistory:
             np.array([row[2:4] for row in keyframes], STORED_KEYFRAME),
             np.array(edges, STORED_EDGE),
             tracks,
+            _indexed_sightings(rows["sightings"], index, [row[0] for row in fruit]),
         )
         self.places = [
             OrbFeatures(
@@ -218,6 +243,9 @@ class PickHistory:
                     file.executemany(
                         "REPLACE INTO fruit VALUES (?, ?, ?, ?, ?)", rows["fruit"].values()
                     )
+                    file.executemany(
+                        "REPLACE INTO sightings VALUES (?, ?)", rows["sightings"].values()
+                    )
                     file.executemany("DELETE FROM fruit WHERE key = ?", dropped)
                     if resume is not None:
                         file.execute("UPDATE keyframes SET resume = 0 WHERE resume")
@@ -260,7 +288,7 @@ def _read(path: Path, device: str, rows: _Rows) -> None:
     if not path.exists():
         return
     with _opened(path) as file:
-        if file.execute("PRAGMA user_version").fetchone()[0] > VERSION:
+        if (version := file.execute("PRAGMA user_version").fetchone()[0]) > VERSION:
             raise InputError(f"{path} was written by a newer ripeline. Upgrade this one. {ADVICE}")
         if file.execute("SELECT name FROM device").fetchall() not in ([], [(device,)]):
             return
@@ -273,6 +301,8 @@ def _read(path: Path, device: str, rows: _Rows) -> None:
             row = key, now_s - min_age_s(stamp_s), *rest
             if _track(row)["state"] != State.UNTRIED or key not in rows["fruit"]:
                 rows["fruit"][key] = row
+        for key, places in file.execute("SELECT * FROM sightings") if version > 2 else ():
+            rows["sightings"][key] = key, np.frombuffer(places, STORED_SIGHTING).tobytes()
 
 
 def _expire(rows: _Rows, remember_s: float) -> None:
@@ -285,9 +315,21 @@ def _expire(rows: _Rows, remember_s: float) -> None:
     keyframes = {row[0]: (*row[:4], None, None) if row[0] in too_many else row for row in kept}
     rows["keyframes"] = keyframes
     rows["fruit"] = {key: row for key, row in fruit.items() if row[2] in keyframes}
+    rows["sightings"] = {key: row for key, row in rows["sightings"].items() if key in keyframes}
     rows["edges"] = {
         pair: row for pair, row in rows["edges"].items() if set(pair) <= keyframes.keys()
     }
+
+
+def _indexed_sightings(
+    rows: dict[int, tuple[Any, ...]], keyframe_rows: dict[int, int], fruit_keys: list[int]
+) -> np.ndarray:
+    """With rows in place of keys. Those of stray boxes and of forgotten fruit are left out."""
+    sightings = np.frombuffer(b"".join(row[1] for _, row in sorted(rows.items())), STORED_SIGHTING)
+    sightings = sightings[np.isin(sightings["fruit"], fruit_keys)]
+    sightings["fruit"] = np.searchsorted(fruit_keys, sightings["fruit"])
+    sightings["keyframe"] = [keyframe_rows[key] for key in sightings["keyframe"].tolist()]
+    return sightings
 
 
 def _track(row: tuple[Any, ...]) -> np.void:

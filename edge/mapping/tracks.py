@@ -75,7 +75,8 @@ class Tracks:
     def anchor(self, rows: np.ndarray, keyframe: int) -> None:
         """Their points are in this keyframe's frame. It keeps them as its sightings."""
         self.table["keyframe"][rows] = keyframe
-        self.views.record(keyframe, rows, self.table.take(rows))
+        tracks = self.table.take(rows)
+        self.views.record(keyframe, rows, tracks, tracks["last_frame"])
         self.changed.update(rows.tolist())
 
     def place(
