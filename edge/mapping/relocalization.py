@@ -20,8 +20,9 @@ from ripeline.edge.mapping.proposals import Proposals
 # whether the odometry allows it.
 _RECOGNISED, _UNLIKELY, _GUESSED, _UNRECOGNISED = 0.9, 0.01, 0.5, 0.02
 _PROVING_FRUIT = 3  # so many say where the camera is, beyond a guess or a chance fit
-# A lost camera votes again in every frame, so a rare false fit comes in the end. Waiting is safe.
-_SURE_WHEN_LOST = 0.995
+# For a place that the odometry knows nothing of, or denies. The vote is taken again in every frame,
+# so a rare false fit comes in the end. Waiting is safe.
+_SURE_UNSUPPORTED = 0.995
 # For the same reason, the vote that holds at last is the one that rates its rivals lowest.
 _RIVAL_WEIGHT = 4
 # Old ground that shows only in this margin of the picture may be too little to find.
@@ -83,9 +84,8 @@ class Relocalizer:
         if plausibility == _UNRECOGNISED and self._is_another_scene(frame, match):
             self._graph.unplace(group.keyframes)
             return False
-        if match.confidence <= (_SURE_WHEN_LOST if lost else SURE) or self._is_thin(
-            frame, known, match
-        ):
+        needed = _SURE_UNSUPPORTED if lost or plausibility == _UNLIKELY else SURE
+        if match.confidence <= needed or self._is_thin(frame, known, match):
             frame.chances += np.array([match.known_chance, match.tried_chance])
             if plausibility == 1:
                 frame.chances[1] += self._near_tried(frame, group, unsearched) & ~self._checked(
