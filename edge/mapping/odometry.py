@@ -308,9 +308,12 @@ class VisualOdometry:
         window.observe(rows[new], first, sigma, frame=-2)
         landmarks["unmoved"][rows[new]] = True
         unmoved, state = landmarks["unmoved"][rows], landmarks["state"]
-        ranged = (motion.depths_mm > 0) & ~(unmoved & motion.still)
+        # A turn can hold a far background still while the camera drives. Features at infinity
+        # among others at their true depths would then deny both motions.
+        standing = motion.still and 2 * unmoved.sum() > len(unmoved)
+        ranged = (motion.depths_mm > 0) & ~(unmoved & standing)
         inverse_depths = ranged / np.where(ranged, motion.depths_mm, 1)
-        if not motion.still and unmoved.any():
+        if not standing and unmoved.any():
             guesses = np.full(len(rows), 1 / self.depth_mm)
             # A false track often ends up at infinity. If new features took their depth from it,
             # they would explain all motion as a turn, and pass that on to the next ones.
