@@ -11,6 +11,8 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from ripeline.core import boxes
+from ripeline.edge.mapping.bundle import indices_in
+from ripeline.edge.mapping.keyframe_views import Projection
 from ripeline.edge.mapping.tracks import State, Tracks
 
 # In fruit sizes. Two fruit that touch are one size apart.
@@ -156,6 +158,32 @@ class Ambiguities:
                 self._link(a, b, float(apart[k]))
             elif new["sightings"][k] > _YOUNG_SIGHTINGS:
                 self._out_of_reach[a].add(b)
+
+    def compare_earlier(
+        self, rows: np.ndarray, values: np.ndarray, variances: np.ndarray, earlier: Projection
+    ) -> None:
+        """A track can slip onto a neighbour, but its earlier sightings stay where the fruit is.
+
+        So a box that fits one of them better than the track's own box does may be that fruit.
+        """
+        states = self._tracks.table["state"]
+        earlier, untried = earlier[states[earlier.rows] > 0], np.flatnonzero(states[rows] == 0)
+        i, j = _near_pairs(values[untried], earlier.values, _APART_SIZES).T
+        i, earlier = untried[i], earlier[j]
+        own = indices_in(earlier.rows, rows)
+        apart, own_apart = (
+            np.hypot(
+                *_separations(values[box], earlier.values, variances[box] + earlier.variances)[:2]
+            )
+            for box in (i, own)
+        )
+        alike = np.abs(values[i, 2] - earlier.values[:, 2]) < _ALIKE_SIZE
+        fits = (
+            alike
+            & (apart < _SAME_SIZES)
+            & ((own < 0) | (own_apart > np.maximum(apart, _SAME_SIZES)))
+        )
+        self._note_crossings(rows[i[fits]], earlier.rows[fits])
 
     def _note_crossings(self, rows: np.ndarray, others: np.ndarray) -> None:
         """Tracks this close may change boxes, and a later view does not tell which is which."""

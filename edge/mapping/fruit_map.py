@@ -14,6 +14,7 @@ from ripeline.core import boxes
 from ripeline.edge.geometry import poses
 from ripeline.edge.mapping.ambiguity import Ambiguities
 from ripeline.edge.mapping.association import Boxes, identities, in_view
+from ripeline.edge.mapping.bundle import indices_in
 from ripeline.edge.mapping.camera_tracking import follow_camera
 from ripeline.edge.mapping.keyframe_graph import KeyframeGraph
 from ripeline.edge.mapping.lens_estimate import LensEstimate
@@ -362,14 +363,16 @@ class FruitMap:
 
     def _record_missing(self, frame: FrameMatches) -> tuple[list[int], list[int]]:
         """Returns the numbers of stray tracks, now deleted, and of fruit that should show."""
-        unseen, errors = self._local_map.unseen_fruit(frame, looser=3)
-        rows, values, variances, has = unseen.rows, unseen.values, unseen.variances, frame.rows >= 0
+        known, errors = self._local_map.sightings(frame, looser=3, with_tried=True)
+        has = frame.rows >= 0
+        seen = frame.rows[has], frame.boxes.values[has], frame.boxes.variances[has]
+        self._ambiguities.compare_earlier(*seen, known[(errors <= 1) & known.distinct])
+        best = known.best()
+        best = best[indices_in(known.rows[best], frame.rows) < 0]
+        rows, values, variances = known.rows[best], known.values[best], known.variances[best]
         real = self.tracks.counted(rows) | (self.tracks.table["state"][rows] > 0)
-        self._ambiguities.compare_missing(
-            *(frame.rows[has], frame.boxes.values[has], frame.boxes.variances[has]),
-            *(rows[real], values[real], variances[real]),
-        )
-        rows, values = rows[errors <= 1], values[errors <= 1]
+        self._ambiguities.compare_missing(*seen, rows[real], values[real], variances[real])
+        rows, values = rows[errors[best] <= 1], values[errors[best] <= 1]
         faded = self.tracks.note_misses(rows[in_view(values, frame.boxes.view)])
         for row in faded.tolist():
             self._ambiguities.forget(row)

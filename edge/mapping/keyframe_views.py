@@ -25,7 +25,7 @@ PLACE_COLUMNS = [
 _SIGHTING = np.dtype([("row", "i4"), ("last_frame", "i4"), *PLACE_COLUMNS])
 _NONE = np.zeros(0, _SIGHTING)
 _SIZE_SIGMA, _LEAST_DEPTH_SIGMA = 0.12, 0.005  # of their logarithms
-_PRECISE_SIZES = 0.3
+_PRECISE_SIZES, _DISTINCT_SIZES = 0.3, 0.4
 _SAME_SIDE, _SAME_RANGE = 0.6, 1.5  # a cosine, and a ratio
 _AHEAD = 0.15  # the cosine of the widest angle from the optical axis
 
@@ -114,11 +114,22 @@ class Projection:
     def sizes(self) -> np.ndarray:
         return np.exp(self.values[:, 2])
 
-    def best(self) -> np.ndarray:
-        """The index of one sighting for each fruit: the newest precise one, or the most precise."""
-        sigmas_sizes = np.sqrt(self.variances[:, :2].max(axis=1)) / self.sizes
-        order = np.lexsort((-self.frames, np.maximum(sigmas_sizes, _PRECISE_SIZES), self.rows))
+    @property
+    def distinct(self) -> np.ndarray:
+        """Sure enough to tell a fruit from its neighbour."""
+        return self._sigmas_sizes() < _DISTINCT_SIZES
+
+    def best(self, preference: np.ndarray | None = None) -> np.ndarray:
+        """The index of one sighting for each fruit: the newest precise one, or the most precise.
+
+        A higher `preference` goes before both.
+        """
+        keys = [-self.frames, np.maximum(self._sigmas_sizes(), _PRECISE_SIZES)]
+        order = np.lexsort([*keys, *([] if preference is None else [-preference]), self.rows])
         return order[np.diff(self.rows[order], prepend=-1) > 0]
+
+    def _sigmas_sizes(self) -> np.ndarray:
+        return np.sqrt(self.variances[:, :2].max(axis=1)) / self.sizes
 
     def __getitem__(self, index: np.ndarray) -> "Projection":
         return Projection(*(column[index] for column in vars(self).values()))

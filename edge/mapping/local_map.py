@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from ripeline.edge.mapping.alignment import Alignment, align
 from ripeline.edge.mapping.association import (
@@ -14,6 +13,7 @@ from ripeline.edge.mapping.association import (
     identities,
     in_view,
     match_each,
+    plausible_pairs,
 )
 from ripeline.edge.mapping.bundle import indices_in
 from ripeline.edge.mapping.keyframe_graph import KeyframeGraph, Placement
@@ -21,19 +21,20 @@ from ripeline.edge.mapping.keyframe_views import KeyframeFruit, Projection
 from ripeline.edge.mapping.observation import Observation
 from ripeline.edge.mapping.odometry import VisualOdometry
 from ripeline.edge.mapping.tracks import Tracks
-from ripeline.edge.perception.truncation import at_edge
 
 # With a smaller error than this, a fruit cannot be taken for its neighbour.
 LOCALISED_SIZES, _LOCALISED_DEPTHS = 0.5, 0.0375
 _LOST_DEPTHS = 0.5
 PLACING_FRUIT = 2  # a keyframe that shares so many with the frame needs no other proof
 _DENYING_FRUIT = 3
-_CONTESTED, _OVERLAP_SIZES = 0.25, 1.2
+_CONTESTED = 0.25
 _UNFAMILIAR_SHARE = 0.5  # of fruit that still show from afar, or from the other side
 _SAME_VIEW_DEPTHS = 0.12
 _LEAST_EDGE_SIZES = 1 / 8
 _WORTH_AN_EDGE = 4  # times the variance that it would leave
 NEAR_VIEW_SIZES = 4
+# The newest sighting may be a sliver, or show a neighbour, so a box may fit an earlier one instead.
+_EARLIER_SHARE = 0.2
 
 
 @dataclass(eq=False)
@@ -111,31 +112,32 @@ class LocalMap:
         near = apart_mm.min(initial=np.inf) < _SAME_VIEW_DEPTHS * depth_mm
         return sure[apart_mm.argmin(keepdims=True)] if near else None
 
-    def unseen_fruit(self, frame: FrameMatches, looser: float = 1) -> tuple[Projection, np.ndarray]:
-        """Localised fruit near the picture that have no box, and their keyframes' errors.
+    def sightings(
+        self, frame: FrameMatches, looser: float = 1, with_tried: bool = False
+    ) -> tuple[Projection, np.ndarray]:
+        """Of localised fruit near the picture that have no box, and their keyframes' errors.
 
         The errors are shares of what counts as localised. The variances include them.
+        `with_tried` adds the sightings of tried fruit that do have a box.
         """
-        aligned, odometry = self._aligned, self.odometry
-        fruit = self.recognisable(aligned.fruit)
-        fruit = fruit[indices_in(fruit.rows, frame.rows) < 0]
-        known = fruit.project(aligned.placement, odometry)
+        aligned, fruit = self._aligned, self.recognisable(self._aligned.fruit)
+        tried = with_tried & (self.tracks.table["state"][fruit.rows] > 0)
+        fruit = fruit[tried | (indices_in(fruit.rows, frame.rows) < 0)]
+        known = fruit.project(aligned.placement, self.odometry)
         known = known[in_view(known.values, frame.boxes.view, NEAR_VIEW_SIZES * known.sizes)]
         added = aligned.pose_variances(known)
         errors_mm2 = added[:, :2].mean(axis=1) / np.exp(2 * known.values[:, 3])
         errors = np.sqrt(errors_mm2 / self.localised_mm2)
-        known, errors = (
-            replace(known, variances=known.variances + added)[errors <= looser],
-            errors[errors <= looser],
-        )
-        best = known.best()
-        return known[best], errors[best]
+        known = replace(known, variances=known.variances + added)
+        return known[errors <= looser], errors[errors <= looser]
 
     def match_unseen(self, frame: FrameMatches) -> np.ndarray:
-        """Give boxes to those fruit. Returns all that were looked for."""
-        known, _ = self.unseen_fruit(frame)
+        """Give boxes to the localised fruit that have none. Returns all that were looked for."""
+        known, _ = self.sightings(frame)
         if in_view(known.values, frame.boxes.view, known.sizes).any():
-            match = match_each(*self.for_association(frame, self._aligned.placement, known))
+            boxes, fruit = self.for_association(frame, self._aligned.placement, known)
+            chosen, fruit = _best_fitting(known, boxes, fruit)
+            known, match = known[chosen], match_each(boxes, fruit)
             self.accept(frame, known, match)
             taken = (match.rows >= 0) & (known.rows[match.rows] == frame.rows)
             found = known[match.rows[taken]]
@@ -172,11 +174,6 @@ class LocalMap:
     def accept(self, frame: FrameMatches, known: Projection, match: Match) -> None:
         """A box that could as well show a neighbour waits for a better view, as a new track."""
         sure = (match.rows >= 0) & (match.neighbour_chance < _CONTESTED)
-        # Where two fruit overlap, a box that the frame's edge cuts soon grows into the nearer one.
-        edges = at_edge(frame.observation.sightings.found.xyxy_px, frame.observation.frame_px)
-        cut = np.flatnonzero(sure & edges.any(axis=1))
-        apart = cdist(known.values[match.rows[cut], :2], known.values[:, :2])
-        sure[cut] = (apart < _OVERLAP_SIZES * known.sizes).sum(axis=1) == 1
         tried = (match.rows >= 0) & (self.tracks.table["state"][known.rows[match.rows]] > 0)
         frame.rival_chances += sure * match.tried_neighbour_chance
         frame.chances[1] += ~sure * (match.tried_neighbour_chance + tried)
@@ -232,3 +229,16 @@ class LocalMap:
         drift_mm2 = odometry.drift_mm2_per_mm * np.linalg.norm(apart_mm, axis=1)
         least_mm2 = (_LEAST_EDGE_SIZES * odometry.priors.diameter_mm) ** 2
         return found.variances_mm2 + graph.variances_mm2(frame.keyframe) + drift_mm2 + least_mm2
+
+
+def _best_fitting(
+    known: Projection, boxes: Boxes, fruit: Predictions
+) -> tuple[np.ndarray, Predictions]:
+    """Of each fruit's sightings, the one that best fits some box: its index, and its prediction."""
+    shares = np.where(known.distinct, _EARLIER_SHARE, 0)
+    shares[known.best()] = 1
+    _, index, gains = plausible_pairs(boxes, fruit)
+    odds = np.ones(len(shares))
+    np.maximum.at(odds, index, shares[index] * np.exp(gains))
+    chosen = known.best(preference=odds)
+    return chosen, replace(fruit, detection_chance=shares * fruit.detection_chance)[chosen]
