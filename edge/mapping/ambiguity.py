@@ -124,10 +124,13 @@ class Ambiguities:
             np.minimum(across, _SAME_SIZES + spread - _ONE_FRUIT_GROWTH),
             _SAME_SIZES + growth - _ONE_FRUIT_GROWTH,
         )
-        for a, b, apart in zip(rows[i], rows[j], np.hypot(across.clip(min=0), along), strict=True):
+        # Until a tried fruit has settled, its box may be on the arm or on a leaf that was moved.
+        unsettled = self._tracks.table["state"][rows] == State.TRIED
+        aparts, proofs = np.hypot(across.clip(min=0), along), ~(unsettled[i] | unsettled[j])
+        for a, b, apart, proof in zip(rows[i], rows[j], aparts, proofs, strict=True):
             if a < b and apart < _SAME_SIZES:
                 self._link(int(a), int(b), 0)
-            elif a < b and apart > _APART_SIZES:
+            elif a < b and apart > _APART_SIZES and proof:
                 self._unlink(int(a), int(b))
 
     def compare_missing(

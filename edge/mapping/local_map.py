@@ -194,8 +194,15 @@ class LocalMap:
         if min((frame.rows >= 0).sum(), len(fruit.rows)) < _DENYING_FRUIT:
             return
         known = fruit.project(placement, self.odometry)
-        known = known[known.familiar & in_view(known.values, frame.boxes.view, -known.sizes)]
+        known = known[known.familiar & known.distinct]
+        known = known[in_view(known.values, frame.boxes.view, -known.sizes)]
         absent = self.tracks.should_show(known.rows) & (indices_in(known.rows, frame.rows) < 0)
+        if absent.sum() < _DENYING_FRUIT:
+            return
+        # After a gap in the frames, many fruit are back in their places but have no track yet.
+        known = replace(known, variances=known.variances + aligned.pose_variances(known))
+        _, index, gains = plausible_pairs(*self.for_association(frame, placement, known))
+        absent[index[gains > 0]] = False
         counts = np.bincount(known.which, absent, len(suspects))
         if counts.max() >= _DENYING_FRUIT:
             self.graph.doubt(

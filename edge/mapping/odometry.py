@@ -25,6 +25,8 @@ _BASELINE_DEPTHS = 0.15  # between the older frames of the window
 _FEATURE_SIGMA_PIXELS = 0.5
 _FEATURE_DEPTH_SIGMA = 0.02
 _OUTLIER_SIGMAS = 5
+# A pose that leaves most features further off than this has not converged, whatever error it claims.
+_MISFIT_PIXELS = 4
 _LARGE_ROLL_RAD = 0.15
 _QUARTERS = np.arange(1, 4)
 _FLAT_SHARE = 0.1  # the quartiles of a flat scene's depths are this near
@@ -140,6 +142,8 @@ class VisualOdometry:
         if len(motion.ids):
             self.window.fit_newest_pose(self.sway)
             self.window.solve(2, self.sway, self.depth_mm)
+            if self._feature_misfit() > _MISFIT_PIXELS * motion.pixel:
+                self.distrust_images()
 
     def predict(self, ids: np.ndarray, by_images: bool = True) -> tuple[np.ndarray, ...]:
         """These fruit's values and variances, for association, and the pose's covariance.
@@ -246,6 +250,12 @@ class VisualOdometry:
         self.motion_model.update(observation, self.pose, self.depth_mm)
         self._slide(observation.image_motion)
         return depths_mm, sigma, sizes
+
+    def _feature_misfit(self) -> float:
+        """The median residual of the newest frame's features, in rays."""
+        seen = self.window.observations
+        newest = (seen["frame"] == len(self.window.poses) - 1) & ~self._is_fruit(seen["landmark"])
+        return float(np.median(np.abs(seen["residual"][newest, :2]).max(axis=1)))
 
     def _is_fruit(self, rows: np.ndarray) -> np.ndarray:
         return self.window.landmarks["id"][rows] >= 0

@@ -141,9 +141,9 @@ class Tracks:
         return (unopposed & (tracks["weight"] >= _SURE_WEIGHT)) | (present & repeated)
 
     def should_show(self, rows: np.ndarray) -> np.ndarray:
-        """Whether each is real, and has neither been taken nor been hidden of late."""
+        """Whether each is real, and has not been taken, knocked aside or hidden of late."""
         tracks = self.table.take(rows)
-        hanging = (tracks["state"] != State.DONE) & (tracks["state"] != State.GONE)
+        hanging = (tracks["state"] == State.UNTRIED) | (tracks["state"] == State.STAYED)
         return hanging & self.confirmed(rows) & (tracks["misses_in_a_row"] < _MAX_MISSES_IN_A_ROW)
 
     def counted(self, rows: np.ndarray) -> np.ndarray:
