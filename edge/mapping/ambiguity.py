@@ -151,7 +151,9 @@ class Ambiguities:
         # A leaf in front can give a box a false depth, so a new box in a fruit's very place may
         # be that fruit at any depth.
         apart[(across < _SAME_SIZES) & (new["sightings"] <= _YOUNG_SIGHTINGS)] = 0
-        started_since = new["first_frame"] > old["last_frame"]
+        # Only a tried fruit is worth this doubt on a track that was seen beside it before.
+        since = np.where(old["state"] > 0, new["found_frame"], new["first_frame"])
+        started_since = since > old["last_frame"]
         reaches = apart < _REACH_SIZES[old["state"]]
         crossing = np.hypot(across, along) < max(_APART_SIZES, _CROSSING_SWAYS * self.sway)
         self._note_crossings(rows[i[crossing]], missing[j[crossing]])

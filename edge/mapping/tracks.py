@@ -31,6 +31,8 @@ TRACK = np.dtype(
         ("state", "u1"),
         ("earlier", "?"),  # tried by an earlier run
         ("first_frame", "i4"),  # -1 for a fruit that an earlier run knew
+        # The same, or when it last turned up while unconfirmed: a stray box's track takes any fruit.
+        ("found_frame", "i4"),
         ("last_frame", "i4"),
         ("sightings", "i4"),
         ("clear_sightings", "i4"),  # those in which the frame's edge hid little of it
@@ -69,7 +71,8 @@ class Tracks:
             self._store = np.concatenate([self._store, np.zeros(start // 2 + count, TRACK)])
         self.table = self._store[: start + count]
         self.table["keyframe"][start:] = -1
-        self.table["first_frame"][start:] = self.table["last_frame"][start:] = frame
+        for column in ("first_frame", "found_frame", "last_frame"):
+            self.table[column][start:] = frame
         return np.arange(start, start + count)
 
     def anchor(self, rows: np.ndarray, keyframe: int) -> None:
@@ -99,6 +102,8 @@ class Tracks:
         self, rows: np.ndarray, frame: int, scores: np.ndarray, clear: np.ndarray
     ) -> None:
         table = self.table
+        back = rows[(table["last_frame"][rows] < frame - 1) & (table["first_frame"][rows] >= 0)]
+        table["found_frame"][back[~self.confirmed(back)]] = frame
         table["sightings"][rows] += 1
         table["clear_sightings"][rows] += clear
         table["weight"][rows] += clear * (scores + _SIGHTING_BONUS)
@@ -124,7 +129,8 @@ class Tracks:
             old["state"], old["earlier"] = new["state"], new["earlier"]
             old["number"] = new["number"]
         old["number"] = old["number"] or new["number"]
-        old["first_frame"] = min(old["first_frame"], new["first_frame"])
+        for column in ("first_frame", "found_frame"):
+            old[column] = min(old[column], new[column])
         self._delete(dropped, kept)
 
     def _delete(self, row: int, successor: int) -> None:
