@@ -35,6 +35,9 @@ class Ambiguities:
         self._apart_sizes: dict[int, dict[int, float]] = defaultdict(dict)
         # The pairs, newer track first, that have been linked ever since that track started.
         self._since_start: set[tuple[int, int]] = set()
+        # The pairs in which a new box turned up in open view just as a grip lost sight of its fruit.
+        # If the tried track shows again, that proves nothing: it may have taken a neighbour's box.
+        self._knocked: set[tuple[int, int]] = set()
         # By untried track: the tried ones with which it may have changed boxes, as they crossed.
         self._exchanged: dict[int, set[int]] = defaultdict(set)
         # By track: the missing ones that it was out of reach of. Their error grows as the camera
@@ -124,13 +127,10 @@ class Ambiguities:
             np.minimum(across, _SAME_SIZES + spread - _ONE_FRUIT_GROWTH),
             _SAME_SIZES + growth - _ONE_FRUIT_GROWTH,
         )
-        # Until a tried fruit has settled, its box may be on the arm or on a leaf that was moved.
-        unsettled = self._tracks.table["state"][rows] == State.TRIED
-        aparts, proofs = np.hypot(across.clip(min=0), along), ~(unsettled[i] | unsettled[j])
-        for a, b, apart, proof in zip(rows[i], rows[j], aparts, proofs, strict=True):
+        for a, b, apart in zip(rows[i], rows[j], np.hypot(across.clip(min=0), along), strict=True):
             if a < b and apart < _SAME_SIZES:
                 self._link(int(a), int(b), 0)
-            elif a < b and apart > _APART_SIZES and proof:
+            elif a < b and apart > _APART_SIZES and (b, a) not in self._knocked:
                 self._unlink(int(a), int(b))
 
     def compare_missing(
@@ -155,12 +155,16 @@ class Ambiguities:
         since = np.where(old["state"] > 0, new["found_frame"], new["first_frame"])
         started_since = since > old["last_frame"]
         reaches = apart < _REACH_SIZES[old["state"]]
+        knocked = (old["state"] == State.TRIED) & (new["sightings"] <= _YOUNG_SIGHTINGS)
+        knocked &= ~new["came_into_view"] & (np.abs(values[i, 2] - missing_values[j, 2]) < _ALIKE_SIZE)
         crossing = np.hypot(across, along) < max(_APART_SIZES, _CROSSING_SWAYS * self.sway)
         self._note_crossings(rows[i[crossing]], missing[j[crossing]])
         for k in np.flatnonzero(started_since).tolist():
             a, b = int(rows[i[k]]), int(missing[j[k]])
             if reaches[k] and b not in self._out_of_reach.get(a, ()):
                 self._link(a, b, float(apart[k]))
+                if knocked[k]:
+                    self._knocked.add((max(a, b), min(a, b)))
             elif new["sightings"][k] > _YOUNG_SIGHTINGS:
                 self._out_of_reach[a].add(b)
 
@@ -217,7 +221,8 @@ class Ambiguities:
             self._since_start.add((max(a, b), min(a, b)))
 
     def _unlink(self, a: int, b: int) -> None:
-        self._since_start.discard((max(a, b), min(a, b)))
+        for pairs in (self._since_start, self._knocked):
+            pairs.discard((max(a, b), min(a, b)))
         for one, other in ((a, b), (b, a)):
             self._apart_sizes[one].pop(other, None)
             if not self._apart_sizes[one]:

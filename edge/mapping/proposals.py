@@ -12,6 +12,7 @@ from ripeline.edge.mapping.local_map import PLACING_FRUIT, FrameMatches, LocalMa
 
 # A recognised picture places the camera only roughly: most of it may be far behind the fruit.
 _PLACE_SIGMA_DEPTHS = 0.25
+_DENYING_SIGMAS = 3
 _MOVED_SIGMA_DEPTHS, _BLIND_DEPTHS = 2.0, 0.1
 _ENTRY_SHARE = 0.3  # of the picture: a fruit within this of a side has just come in there
 
@@ -110,6 +111,8 @@ class Proposals:
             sure = bool(known.variances_mm2[0] < sigma_mm**2)
             if keyframe == frame.keyframe or (sure and apart_mm < allowed_mm):
                 continue
-            seed = Placement(np.array([keyframe]), pose[None], np.array([sigma_mm**2]), sure)
+            # However unsure the graph is, a keyframe far outside its error has a wrong edge.
+            far = apart_mm**2 > _DENYING_SIGMAS**2 * (known.variances_mm2[0] + sigma_mm**2)
+            seed = Placement(np.array([keyframe]), pose[None], np.array([sigma_mm**2]), sure or bool(far and self.graph.table["linked"][keyframe]))
             if len((proposal := self.graph.spread(seed, frame.keyframe)).keyframes):
                 self.recognised.append(proposal)
