@@ -3,6 +3,7 @@
 A track that starts while a fruit near it is missing may be that fruit, swung or knocked aside. Two
 boxes that overlap at one depth may be one fruit that a twig cuts in two. Only a frame that shows
 both, clearly apart, proves them to be two. Until then a pick of one counts against the other.
+Where two tracks may have changed boxes, no later frame can tell, and the doubt stays.
 """
 
 from collections import defaultdict
@@ -11,6 +12,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from ripeline.core import boxes
+from ripeline.edge.mapping.association import TrackedBoxes
 from ripeline.edge.mapping.bundle import indices_in
 from ripeline.edge.mapping.keyframe_views import Projection
 from ripeline.edge.mapping.tracks import State, Tracks
@@ -35,8 +37,8 @@ class Ambiguities:
         self._apart_sizes: dict[int, dict[int, float]] = defaultdict(dict)
         # The pairs, newer track first, that have been linked ever since that track started.
         self._since_start: set[tuple[int, int]] = set()
-        # The pairs in which a new box turned up in open view just as a grip lost sight of its fruit.
-        # If the tried track shows again, that proves nothing: it may have taken a neighbour's box.
+        # Those whose newer track began in open view, just as a grip had made the older one vanish.
+        # If that one shows again it proves nothing, because it may have taken a neighbour's box.
         self._knocked: set[tuple[int, int]] = set()
         # By untried track: the tried ones with which it may have changed boxes, as they crossed.
         self._exchanged: dict[int, set[int]] = defaultdict(set)
@@ -81,18 +83,10 @@ class Ambiguities:
             self._unlink(row, other)
 
     def compare_seen(
-        self,
-        rows: np.ndarray,
-        values: np.ndarray,
-        variances: np.ndarray,
-        xyxy_px: np.ndarray,
-        whole_px: np.ndarray,
-        ranged: np.ndarray,
+        self, seen: TrackedBoxes, xyxy_px: np.ndarray, whole_px: np.ndarray, ranged: np.ndarray
     ) -> None:
-        """For the fruit of one frame. `values` and `variances` are as association takes them.
-
-        `whole_px` is how large each would be unhidden, by its earlier sightings.
-        """
+        """`whole_px` is how large each fruit would be unhidden, by its earlier sightings."""
+        rows, values, variances = seen
         index = {row: i for i, row in enumerate(rows.tolist())}
         linked = [
             (i, index[other])
@@ -108,7 +102,7 @@ class Ambiguities:
         # With no range, only their sizes can say that they do not touch.
         tracks = self._tracks.table[rows[i]]
         emerged = (tracks["sightings"] == 1) & ~tracks["came_into_view"]
-        emerged &= (ranged[i] & ranged[j]) | (np.abs(values[i, 2] - values[j, 2]) < _ALIKE_SIZE)
+        emerged &= (ranged[i] & ranged[j]) | _alike(values[i], values[j])
         reach = np.maximum(_CROSSING_SWAYS * self.sway, touching * emerged)
         crossing = (i != j) & (np.hypot(across, along) < reach)
         self._note_crossings(rows[i[crossing]], rows[j[crossing]])
@@ -133,18 +127,11 @@ class Ambiguities:
             elif a < b and apart > _APART_SIZES and (b, a) not in self._knocked:
                 self._unlink(int(a), int(b))
 
-    def compare_missing(
-        self,
-        rows: np.ndarray,
-        values: np.ndarray,
-        variances: np.ndarray,
-        missing: np.ndarray,
-        missing_values: np.ndarray,
-        missing_variances: np.ndarray,
-    ) -> None:
-        i, j = _near_pairs(values, missing_values, _REACH_SIZES.max() + 2).T
+    def compare_missing(self, seen: TrackedBoxes, unseen: Projection) -> None:
+        (rows, values, variances), missing = seen, unseen.rows
+        i, j = _near_pairs(values, unseen.values, _REACH_SIZES.max() + 2).T
         across, along, error = _separations(
-            values[i], missing_values[j], variances[i] + missing_variances[j]
+            values[i], unseen.values[j], variances[i] + unseen.variances[j]
         )
         new, old = self._tracks.table[rows[i]], self._tracks.table[missing[j]]
         apart = np.hypot(np.maximum(across - np.minimum(error, 2), 0), along)
@@ -156,7 +143,7 @@ class Ambiguities:
         started_since = since > old["last_frame"]
         reaches = apart < _REACH_SIZES[old["state"]]
         knocked = (old["state"] == State.TRIED) & (new["sightings"] <= _YOUNG_SIGHTINGS)
-        knocked &= ~new["came_into_view"] & (np.abs(values[i, 2] - missing_values[j, 2]) < _ALIKE_SIZE)
+        knocked &= ~new["came_into_view"] & _alike(values[i], unseen.values[j])
         crossing = np.hypot(across, along) < max(_APART_SIZES, _CROSSING_SWAYS * self.sway)
         self._note_crossings(rows[i[crossing]], missing[j[crossing]])
         for k in np.flatnonzero(started_since).tolist():
@@ -168,30 +155,26 @@ class Ambiguities:
             elif new["sightings"][k] > _YOUNG_SIGHTINGS:
                 self._out_of_reach[a].add(b)
 
-    def compare_earlier(
-        self, rows: np.ndarray, values: np.ndarray, variances: np.ndarray, earlier: Projection
-    ) -> None:
+    def compare_earlier(self, seen: TrackedBoxes, earlier: Projection) -> None:
         """A track can slip onto a neighbour, but its earlier sightings stay where the fruit is.
 
-        So a box that fits one of them better than the track's own box does may be that fruit.
+        So a box that fits one of them, where the track's own box does not, may be that fruit.
+        The values are the boxes' own, because a track that has slipped has a false depth.
         """
-        states = self._tracks.table["state"]
+        (rows, values, variances), states = seen, self._tracks.table["state"]
         earlier, untried = earlier[states[earlier.rows] > 0], np.flatnonzero(states[rows] == 0)
-        i, j = _near_pairs(values[untried], earlier.values, _APART_SIZES).T
+        i, j = _near_pairs(values[untried], earlier.values, _SAME_SIZES).T
         i, earlier = untried[i], earlier[j]
-        own = indices_in(earlier.rows, rows)
-        apart, own_apart = (
-            np.hypot(
-                *_separations(values[box], earlier.values, variances[box] + earlier.variances)[:2]
+
+        def apart_sizes(box: np.ndarray) -> np.ndarray:
+            across, along, _ = _separations(
+                values[box], earlier.values, variances[box] + earlier.variances
             )
-            for box in (i, own)
-        )
-        alike = np.abs(values[i, 2] - earlier.values[:, 2]) < _ALIKE_SIZE
-        fits = (
-            alike
-            & (apart < _SAME_SIZES)
-            & ((own < 0) | (own_apart > np.maximum(apart, _SAME_SIZES)))
-        )
+            return np.hypot(across, along)
+
+        own = indices_in(earlier.rows, rows)
+        fits = (apart_sizes(i) < _SAME_SIZES) & _alike(values[i], earlier.values)
+        fits &= (own < 0) | (apart_sizes(own) > _SAME_SIZES)
         self._note_crossings(rows[i[fits]], earlier.rows[fits])
 
     def _note_crossings(self, rows: np.ndarray, others: np.ndarray) -> None:
@@ -237,6 +220,10 @@ def _near_pairs(values: np.ndarray, others: np.ndarray, sizes: float) -> np.ndar
     near = cKDTree(others[:, :2]).query_ball_point(values[:, :2], radius, return_sorted=True)
     first = np.repeat(np.arange(len(near)), [len(rows) for rows in near])
     return np.column_stack([first, np.concatenate(near)]).astype(int)
+
+
+def _alike(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.abs(a[:, 2] - b[:, 2]) < _ALIKE_SIZE
 
 
 def _separations(a: np.ndarray, b: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, ...]:

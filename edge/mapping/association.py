@@ -5,6 +5,7 @@ and the logarithm of its inverse depth.
 """
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -49,6 +50,14 @@ class Boxes:
     density: float  # of fruit, for each unit of area at a depth of 1
     # (K, 4): where the last frames' views should lie in this one.
     past_views: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))
+
+
+class TrackedBoxes(NamedTuple):
+    """Those of a frame's boxes that have a track."""
+
+    rows: np.ndarray
+    values: np.ndarray
+    variances: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ import numpy as np
 from ripeline.core import boxes
 from ripeline.edge.geometry import poses
 from ripeline.edge.mapping.ambiguity import Ambiguities
-from ripeline.edge.mapping.association import Boxes, identities, in_view
+from ripeline.edge.mapping.association import Boxes, TrackedBoxes, identities, in_view
 from ripeline.edge.mapping.bundle import indices_in
 from ripeline.edge.mapping.camera_tracking import follow_camera
 from ripeline.edge.mapping.keyframe_graph import KeyframeGraph
@@ -120,8 +120,8 @@ class FruitMap:
         self._relocalizer.match_older_fruit(frame)
         is_new = (frame.rows < 0) & ~_parts_of_others(found.xyxy_px, frame.rows >= 0)
         frame.rows[is_new] = self._start_tracks(frame, is_new)
-        fruit = self._record_sightings(frame)
-        deleted, missing = self._record_missing(frame)
+        fruit, mapped = self._record_sightings(frame)
+        deleted, missing = self._record_missing(frame, mapped)
         self._last_rows, self._last_rays = frame.rows, observation.measurements.rays
         if self.lens and self.odometry.sees_flat_scene() and not lost:
             self.lens.learn(before, self.odometry.pose, self.odometry.depth_mm)
@@ -303,7 +303,8 @@ class FruitMap:
             self.tracks.table["misses"][rows] = in_view(rays, view, -seen.sizes / 2)
         return rows
 
-    def _record_sightings(self, frame: FrameMatches) -> list[SeenFruit | None]:
+    def _record_sightings(self, frame: FrameMatches) -> tuple[list[SeenFruit | None], TrackedBoxes]:
+        """Also returns the tracked boxes, with the map's sizes and depths in place of their own."""
         observation, tracks, has = frame.observation, self.tracks, frame.rows >= 0
         found, rows, seen = (
             observation.sightings.found,
@@ -328,13 +329,12 @@ class FruitMap:
         for row in self._settling.keys() & rows.tolist():
             if table["sightings"][row] >= self._settling[row] + _SETTLING_SIGHTINGS:
                 self.set_state(int(table["number"][row]), State.STAYED)
-        frame.boxes.values[has, 2:] = np.log(np.column_stack([sizes, 1 / depths_mm]))
-        frame.boxes.variances[has, 3] = sigma**2
+        mapped = frame.tracked_boxes()
+        mapped.values[:, 2:] = np.log(np.column_stack([sizes, 1 / depths_mm]))
+        mapped.variances[:, 3] = sigma**2
         self._ambiguities.sway = self.odometry.sway
         self._ambiguities.compare_seen(
-            rows,
-            frame.boxes.values[has],
-            frame.boxes.variances[has],
+            mapped,
             found.xyxy_px[has],
             boxes.sizes(found.xyxy_px[has]) * np.maximum(sizes / seen.sizes, 1),
             (seen.depths_mm > 0) | (seen.plane_depths_mm > 0),
@@ -359,20 +359,21 @@ class FruitMap:
             (tracks.confirmed(rows) | (not self.sequence)).tolist(),
             np.where(ranged, seen.diameters_mm, by_outline_mm).tolist(),
         )
-        return [next(fruit) if one else None for one in has.tolist()]
+        return [next(fruit) if one else None for one in has.tolist()], mapped
 
-    def _record_missing(self, frame: FrameMatches) -> tuple[list[int], list[int]]:
+    def _record_missing(
+        self, frame: FrameMatches, mapped: TrackedBoxes
+    ) -> tuple[list[int], list[int]]:
         """Returns the numbers of stray tracks, now deleted, and of fruit that should show."""
         known, errors = self._local_map.sightings(frame, looser=3, with_tried=True)
-        has = frame.rows >= 0
-        seen = frame.rows[has], frame.boxes.values[has], frame.boxes.variances[has]
-        self._ambiguities.compare_earlier(*seen, known[(errors <= 1) & known.distinct])
+        precise = known[(errors <= 1) & known.distinct]
+        self._ambiguities.compare_earlier(frame.tracked_boxes(), precise)
         best = known.best()
         best = best[indices_in(known.rows[best], frame.rows) < 0]
-        rows, values, variances = known.rows[best], known.values[best], known.variances[best]
-        real = self.tracks.counted(rows) | (self.tracks.table["state"][rows] > 0)
-        self._ambiguities.compare_missing(*seen, rows[real], values[real], variances[real])
-        rows, values = rows[errors[best] <= 1], values[errors[best] <= 1]
+        unseen, localised = known[best], errors[best] <= 1
+        real = self.tracks.counted(unseen.rows) | (self.tracks.table["state"][unseen.rows] > 0)
+        self._ambiguities.compare_missing(mapped, unseen[real])
+        rows, values = unseen.rows[localised], unseen.values[localised]
         faded = self.tracks.note_misses(rows[in_view(values, frame.boxes.view)])
         for row in faded.tolist():
             self._ambiguities.forget(row)

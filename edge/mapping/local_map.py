@@ -10,6 +10,7 @@ from ripeline.edge.mapping.association import (
     Boxes,
     Match,
     Predictions,
+    TrackedBoxes,
     identities,
     in_view,
     match_each,
@@ -33,7 +34,7 @@ _SAME_VIEW_DEPTHS = 0.12
 _LEAST_EDGE_SIZES = 1 / 8
 _WORTH_AN_EDGE = 4  # times the variance that it would leave
 NEAR_VIEW_SIZES = 4
-# The newest sighting may be a sliver, or show a neighbour, so a box may fit an earlier one instead.
+# A fruit's newest sighting may be a sliver, or of a neighbour. An earlier one has this weight.
 _EARLIER_SHARE = 0.2
 
 
@@ -51,6 +52,10 @@ class FrameMatches:
     rival_chances: np.ndarray
     keyframe: int  # the one in use
     renumbered: dict[int, int] = field(default_factory=dict)
+
+    def tracked_boxes(self) -> TrackedBoxes:
+        has = self.rows >= 0
+        return TrackedBoxes(self.rows[has], self.boxes.values[has], self.boxes.variances[has])
 
 
 class LocalMap:

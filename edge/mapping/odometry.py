@@ -25,7 +25,7 @@ _BASELINE_DEPTHS = 0.15  # between the older frames of the window
 _FEATURE_SIGMA_PIXELS = 0.5
 _FEATURE_DEPTH_SIGMA = 0.02
 _OUTLIER_SIGMAS = 5
-# A pose that leaves most features further off than this has not converged, whatever error it claims.
+# A pose that leaves most features further off than this is wrong, whatever error it claims.
 _MISFIT_PIXELS = 4
 _LARGE_ROLL_RAD = 0.15
 _QUARTERS = np.arange(1, 4)

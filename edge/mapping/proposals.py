@@ -112,7 +112,8 @@ class Proposals:
             if keyframe == frame.keyframe or (sure and apart_mm < allowed_mm):
                 continue
             # However unsure the graph is, a keyframe far outside its error has a wrong edge.
-            far = apart_mm**2 > _DENYING_SIGMAS**2 * (known.variances_mm2[0] + sigma_mm**2)
-            seed = Placement(np.array([keyframe]), pose[None], np.array([sigma_mm**2]), sure or bool(far and self.graph.table["linked"][keyframe]))
+            far = apart_mm > _DENYING_SIGMAS * np.sqrt(known.variances_mm2[0] + sigma_mm**2)
+            denied = sure or bool(far and self.graph.table["linked"][keyframe])
+            seed = Placement(np.array([keyframe]), pose[None], np.array([sigma_mm**2]), denied)
             if len((proposal := self.graph.spread(seed, frame.keyframe)).keyframes):
                 self.recognised.append(proposal)

@@ -84,12 +84,8 @@ class Relocalizer:
         if plausibility == _UNRECOGNISED and self._is_another_scene(frame, match):
             self._graph.unplace(group.keyframes)
             return False
-        paired = match.rows >= 0
-        if (
-            plausibility == _UNLIKELY
-            and match.count
-            and (known.rows[match.rows] == frame.rows)[paired].all()
-        ):
+        unchanged = (known.rows[match.rows] == frame.rows)[match.rows >= 0].all()
+        if plausibility == _UNLIKELY and match.count and unchanged:
             return True  # the picture misled: the fruit are where the graph has them
         needed = _SURE_UNSUPPORTED if lost or plausibility == _UNLIKELY else SURE
         if match.confidence <= needed or self._is_thin(frame, known, match):
