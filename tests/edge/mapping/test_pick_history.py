@@ -1,8 +1,10 @@
 """Runs that follow one another on one arm, with nothing in common but the disk."""
 
+import contextlib
 import os
 import re
 import shutil
+import sqlite3
 import time
 
 import numpy as np
@@ -26,6 +28,7 @@ from ripeline.simulate.scenes.orchard import plant_orchard
 
 BOX_PX = np.array([10.0, 10, 70, 70])
 QUICK = Behaviour(speed_mm_per_s=1e6, grip_s=0)
+GEOMETRY = {"geometry.fov_deg": 70, "geometry.camera_mm": (0, 0, 0), "geometry.fruit_mm": 55}
 
 
 @pytest.fixture(scope="module")
@@ -149,3 +152,36 @@ def test_a_history_that_cannot_be_written_stops_the_pick(tmp_path):
     (tmp_path / "folder").write_text("a file")
     with pytest.raises(JobError, match="No pick is sent"):
         run.send()
+
+
+def walk(folder, fruit_mm, path_mm):
+    """Returns the map that the run began with, and its picks."""
+    history = PickHistory([(folder, "")], [], Lens.nominal, 60)
+    feed, picks = BoxFeed(GEOMETRY, start=RunStart(earlier_map=history.earlier)), []
+    for y_mm in path_mm:
+        arm_mm = fruit_mm - (0, y_mm, 0)
+        feed.show_balls(arm_mm[np.abs(arm_mm[:, 1]) < 0.64 * arm_mm[:, 0]], 55, feed.time_s + 0.2)
+        picks += feed.pick_all(Outcome.FAILED)
+        history.save(feed.picker.map, {}, sync=bool(picks))
+    history.close()
+    return history.earlier, picks
+
+
+def test_every_keyframe_keeps_its_sightings_from_run_to_run(tmp_path):
+    fruit_mm = np.array([(550 + 30 * i, 110 * i, 150 * np.sin(2 * i)) for i in range(8)])
+    assert len(walk(tmp_path, fruit_mm, range(-200, 1000, 50))[1]) == 8
+    for path_mm in (range(950, 400, -50), ()):
+        earlier, picks = walk(tmp_path, fruit_mm, path_mm)
+        assert picks == [] and len(earlier.tracks) == 8
+        seen = earlier.sightings
+        assert np.bincount(seen["fruit"], minlength=8).min() >= 2
+        last_depths_mm = earlier.tracks["point_mm"][seen["fruit"], 2]
+        assert seen["point_mm"][:, 2] == pytest.approx(last_depths_mm, abs=10)
+
+
+def test_a_history_of_version_2_still_protects_its_fruit(tmp_path):
+    (run := Run(tmp_path)).send()
+    run.history.close()
+    with contextlib.closing(sqlite3.connect(tmp_path / FILE_NAME)) as file:
+        file.executescript("DROP TABLE sightings; PRAGMA user_version = 2;")
+    assert Run(tmp_path).send() == [] == Run(tmp_path).send()
