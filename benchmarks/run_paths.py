@@ -23,7 +23,7 @@ PATHS = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--first-seed", type=int, default=820)
+    parser.add_argument("--first-seed", type=int, default=900)
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     with ProcessPoolExecutor(initializer=cv2.setNumThreads, initargs=[1]) as pool:
