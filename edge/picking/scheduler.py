@@ -19,7 +19,7 @@ from ripeline.edge.rig.tables import ArmTable
 from ripeline.firmware_bridge.arm import Pick
 
 # The default tolerance, in fruit sizes. A gripper forgives more along its way in than across it.
-_ACROSS_SIZES, _ALONG_SIZES = 1 / 3, 0.45
+_ACROSS_SIZES, _ALONG_SIZES = 1 / 3, 0.55
 _MISS_SIGMAS = 2.5  # about one pick in a hundred misses its range by more
 _NEIGHBOUR_MEMORY_S = 1.5  # a neighbour is still there in a frame that misses it
 # A lower fruit that cannot go, or is undecided, holds its cluster up no longer than this.
