@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from ripeline.edge.geometry import poses
+from ripeline.edge.geometry.measurements import Measurements
 from ripeline.edge.mapping.bundle import MotionPrior
 from ripeline.edge.mapping.observation import Observation
 from ripeline.edge.rig.geometry_tables import MotionTable
@@ -15,6 +16,8 @@ _SPEED_CHANGE, _SPEED_CHANGE_SHARE = 0.25, 0.7
 _TURN_RAD_PER_S, _MAX_TURN_RAD = math.radians(6), math.radians(8)
 _SLOWEST_BELT = 0.03
 _SMOOTHING_S, _AGILITY_S, _CORNER_S = 0.15, 1.0, 2.0
+# For a shorter time, a turn can hold a far background still while the camera drives.
+_BELT_STILL_S, _BELT_SIZES, _JOLT_S = 3.0, 1.5, 1.0
 _UNMOVED_SIZES, _STOP_SIZES = 0.2, 0.5
 # Reported motion.
 _ODOMETRY_SIGMA, _ODOMETRY_TURN_SIGMA = 0.03, 0.05  # shares of a step
@@ -94,6 +97,30 @@ class MotionModel:
         elif not len(observation.measurements):
             self._velocity_mm_per_s = np.zeros(3)  # noise must not carry an empty view away
         self._last, self._world_from_arm = observation, world_from_arm
+
+
+class BeltDetector:
+    """Whether the picture has long stood still, while the fruit went further than wind could."""
+
+    def __init__(self) -> None:
+        self.running = False
+        self._moved_at_s, self._passed_sizes = math.inf, np.zeros(2)
+        self._still_at_s = -math.inf
+        self._ids, self._rays = np.zeros(0, int), np.zeros((0, 2))
+
+    def update(self, observation: Observation, ids: np.ndarray, seen: Measurements) -> None:
+        """`ids` are the fruit of `seen`."""
+        _, now, before = np.intersect1d(ids, self._ids, return_indices=True)
+        if observation.image_motion.still:
+            self._still_at_s = observation.time_s
+        elif observation.time_s - self._still_at_s > _JOLT_S:
+            self._moved_at_s, self._passed_sizes = observation.time_s, np.zeros(2)
+        if observation.image_motion.still and len(now):
+            steps = (seen.rays[now] - self._rays[before]) / seen.sizes[now, None]
+            self._passed_sizes += np.median(steps, axis=0)
+        self._ids, self._rays = ids, seen.rays
+        long_still = observation.time_s - self._moved_at_s > _BELT_STILL_S
+        self.running = long_still and bool(np.linalg.norm(self._passed_sizes) > _BELT_SIZES)
 
 
 def _has_stopped(last: Observation, new: Observation, expected: float) -> bool:

@@ -14,7 +14,7 @@ from ripeline.edge.geometry.depth_priors import DepthPriors
 from ripeline.edge.geometry.measurements import Measurements
 from ripeline.edge.mapping.bundle import MotionPrior, SlidingWindow, offset_poses, pose_jacobians
 from ripeline.edge.mapping.front_end import ImageMotion
-from ripeline.edge.mapping.motion_model import MotionModel
+from ripeline.edge.mapping.motion_model import BeltDetector, MotionModel
 from ripeline.edge.mapping.observation import Observation
 from ripeline.edge.rig.geometry_tables import GeometryTable, MotionTable
 
@@ -57,6 +57,7 @@ class VisualOdometry:
         self._started = self._ranged = self._has_depth = False
         self._prior = MotionPrior(np.eye(4), np.zeros(6), np.zeros(3))
         self._expected_pose = np.eye(4)
+        self._belt = BeltDetector()
 
     @property
     def pose(self) -> np.ndarray:
@@ -124,6 +125,10 @@ class VisualOdometry:
         motion = observation.image_motion
         if len(motion.ids):
             self._roll_to(motion)
+        if motion.still and self._belt.running:
+            # Features that a jolt or an arm once moved have a depth, and would stop the belt.
+            landmarks = self.window.landmarks
+            self.window.keep_landmarks((landmarks["id"] >= 0) | landmarks["unmoved"])
         self._observe_features(motion)
         # Optical flow stands in for the boxes until they are matched, and gives new fruit a depth.
         ids, rays = last_ids[motion.box_rows], last[motion.box_rows] + motion.box_shifts
@@ -248,6 +253,7 @@ class VisualOdometry:
             self._has_depth = True
         self._learn_sway()
         self.motion_model.update(observation, self.pose, self.depth_mm)
+        self._belt.update(observation, ids, seen)
         self._slide(observation.image_motion)
         return depths_mm, sigma, sizes
 
@@ -304,9 +310,9 @@ class VisualOdometry:
             self.shift(np.array([0, 0, 0, 0, 0, roll]))
 
     def _observe_features(self, motion: ImageMotion) -> None:
-        """A feature that has never moved in the picture is put at infinity.
+        """While most features have never moved in the picture, those are put at infinity.
 
-        It then says that the camera has not turned, and leaves the rest to the fruit. That is what
+        They then say that the camera has not turned, and leave the rest to the fruit. That is what
         makes a belt the world: its fruit pass a background that stands still.
         """
         window, ids = self.window, -1 - motion.ids
@@ -319,7 +325,7 @@ class VisualOdometry:
         landmarks["unmoved"][rows[new]] = True
         unmoved, state = landmarks["unmoved"][rows], landmarks["state"]
         # A turn can hold a far background still while the camera drives. Features at infinity
-        # among others at their true depths would then deny both motions.
+        # among others at their true depths would then fit neither the turn nor the drive.
         standing = motion.still and 2 * unmoved.sum() > len(unmoved)
         ranged = (motion.depths_mm > 0) & ~(unmoved & standing)
         inverse_depths = ranged / np.where(ranged, motion.depths_mm, 1)

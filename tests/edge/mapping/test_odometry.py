@@ -1,6 +1,9 @@
 """The camera's pose, from made-up feature tracks and fruit whose true places are known."""
 
+from unittest.mock import Mock
+
 import numpy as np
+import pytest
 
 from ripeline.edge.geometry import poses
 from ripeline.edge.mapping.front_end import ImageMotion
@@ -67,3 +70,15 @@ def test_features_that_fit_no_pose_leave_the_motion_to_the_fruit():
         drive.step(30, false_share=false_share)
     assert drive.error_mm < 30
     assert len(drive.picker.counted_numbers()) <= len(drive.fruit_mm)
+
+
+def test_a_slow_belt_is_still_measured_after_a_jolt():
+    feed, ids = BoxFeed(GEOMETRY), np.arange(70)
+    rays = np.random.default_rng(0).uniform(-0.5, 0.5, (70, 2))
+    for frame in range(60):
+        jolt = frame == 25
+        old_rays, rays = rays, np.add(rays, (0, 0.003 * jolt))
+        motion = ImageMotion(ids, old_rays, rays, np.full(70, 750.0), still=not jolt, textured=True)
+        feed.front_end.track = Mock(return_value=motion if frame else ImageMotion())
+        feed.show_balls((700, 300 - 10 * frame, 0), 55, frame / 5, rgb=feed._blank)
+    assert np.linalg.norm(feed.picker.map.odometry.pose[:3, 3]) == pytest.approx(590, rel=0.1)
