@@ -138,7 +138,7 @@ class Ambiguities:
         # A leaf in front can give a box a false depth, so a new box in a fruit's very place may
         # be that fruit at any depth.
         apart[(across < _SAME_SIZES) & (new["sightings"] <= _YOUNG_SIGHTINGS)] = 0
-        # Only a tried fruit is worth this doubt on a track that was seen beside it before.
+        # A track that came back unconfirmed counts as new, but only against a tried fruit.
         since = np.where(old["state"] > 0, new["found_frame"], new["first_frame"])
         started_since = since > old["last_frame"]
         reaches = apart < _REACH_SIZES[old["state"]]

@@ -23,7 +23,7 @@ from ripeline.edge.mapping.observation import Observation
 from ripeline.edge.mapping.odometry import VisualOdometry
 from ripeline.edge.mapping.proposals import Proposals
 from ripeline.edge.mapping.relocalization import Relocalizer
-from ripeline.edge.mapping.stored_map import STORED_TRACK, StoredMap
+from ripeline.edge.mapping.stored_map import STORED_TRACK, StoredMap, stored_sightings
 from ripeline.edge.mapping.tracks import UNKNOWN_DEPTH_SIGMA, State, Tracks
 from ripeline.edge.perception.truncation import seen_clearly
 from ripeline.edge.rig.geometry_tables import GeometryTable, MotionTable
@@ -171,10 +171,23 @@ class FruitMap:
         if ended and state in (State.TRIED, State.DONE):
             self._settling[row] = int(self.tracks.table["sightings"][row])
 
+    @property
+    def _keeps_sightings(self) -> bool:
+        """Single pictures make a keyframe each, which would crowd out those that matter."""
+        return self.sequence
+
     def take_changed_keyframes(self) -> dict[int, int]:
         """Those added since the last call, each with its place, or -1."""
         changed, self._changed_keyframes = self._changed_keyframes, {}
         return changed
+
+    def take_changed_sightings(self) -> dict[int, np.ndarray]:
+        """By keyframe, as the pick history keeps them."""
+        views = self.tracks.views
+        changed, views.changed = views.changed, set()
+        if not self._keeps_sightings:
+            return {}
+        return {keyframe: stored_sightings(views, keyframe) for keyframe in changed}
 
     def stored_tracks(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """These tracks as the pick history keeps them, and which of them are worth keeping."""

@@ -35,7 +35,7 @@ class Placement:
     keyframes: np.ndarray
     poses: np.ndarray
     variances_mm2: np.ndarray
-    contradicts: bool = False  # whether the graph is sure that they lie somewhere else
+    contradicts: bool = False  # whether the graph's own errors rule this out
 
     def __getitem__(self, index: np.ndarray) -> "Placement":
         columns = self.keyframes[index], self.poses[index], self.variances_mm2[index]

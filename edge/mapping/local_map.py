@@ -120,9 +120,10 @@ class LocalMap:
     def sightings(
         self, frame: FrameMatches, looser: float = 1, with_tried: bool = False
     ) -> tuple[Projection, np.ndarray]:
-        """Of localised fruit near the picture that have no box, and their keyframes' errors.
+        """Returns the sightings of the localised fruit near the picture that have no box.
 
-        The errors are shares of what counts as localised. The variances include them.
+        It also returns their keyframes' errors, as shares of what counts as localised. The
+        variances include those errors.
         `with_tried` adds the sightings of tried fruit that do have a box.
         """
         aligned, fruit = self._aligned, self.recognisable(self._aligned.fruit)

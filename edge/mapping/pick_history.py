@@ -18,7 +18,6 @@ import numpy as np
 from ripeline.core.errors import InputError, JobError
 from ripeline.edge.geometry.lens import Lens
 from ripeline.edge.mapping.fruit_map import FruitMap
-from ripeline.edge.mapping.keyframe_views import PLACE_COLUMNS
 from ripeline.edge.mapping.pick_history_v1 import ADVICE, NOTE_FILES, read_note
 from ripeline.edge.mapping.place_recognition import MAX_PLACES, OrbFeatures
 from ripeline.edge.mapping.stored_map import (
@@ -38,7 +37,6 @@ VERSION = 3
 FILE_NAME = "fruit-map.sqlite"
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
-PRAGMA user_version = {VERSION};
 CREATE TABLE IF NOT EXISTS device (name TEXT);
 CREATE TABLE IF NOT EXISTS keyframes (key INTEGER PRIMARY KEY, stamp_s REAL, depth_mm REAL,
     resume INTEGER, points BLOB, descriptors BLOB);
@@ -47,6 +45,8 @@ CREATE TABLE IF NOT EXISTS edges (a INTEGER, b INTEGER, a_from_b BLOB, variance_
 CREATE TABLE IF NOT EXISTS fruit (key INTEGER PRIMARY KEY, stamp_s REAL, keyframe INTEGER,
     picks INTEGER, track BLOB);
 CREATE TABLE IF NOT EXISTS sightings (keyframe INTEGER PRIMARY KEY, places BLOB);
+CREATE INDEX IF NOT EXISTS resumed ON keyframes (key) WHERE resume;
+PRAGMA user_version = {VERSION};  -- last, so that an upgrade which is cut short is made again
 """
 _TABLES = ("keyframes", "edges", "fruit", "sightings")
 _Rows = dict[str, dict[Any, tuple[Any, ...]]]  # by table and key
@@ -126,9 +126,10 @@ class PickHistory:
                 rows["fruit"][index] = fruit_key, stamp_s, keyframe, picks, track.tobytes()
             else:
                 dropped.append((fruit_key,))
-        for keyframe in fruit_map.tracks.views.changed:
-            rows["sightings"][keyframe] = key(keyframe), self._sightings(fruit_map, keyframe)
-        fruit_map.tracks.views.changed.clear()
+        for keyframe, seen in fruit_map.take_changed_sightings().items():
+            seen["keyframe"] = key(keyframe)
+            seen["fruit"] = [self._fruit_row(row)[0] for row in seen["fruit"].tolist()]
+            rows["sightings"][keyframe] = key(keyframe), seen.tobytes()
         graph.new_edges.clear()
         fruit_map.tracks.changed.clear()
         self._write(rows, sync, dropped=dropped, resume=key(fruit_map.keyframe))
@@ -140,15 +141,6 @@ class PickHistory:
     def _keyframe_key(self, keyframe: int) -> int:
         keys = self._keyframe_keys
         return keys[keyframe] if keyframe < len(keys) else self._run_key + keyframe
-
-    def _sightings(self, fruit_map: FruitMap, keyframe: int) -> bytes:
-        seen = fruit_map.tracks.views.of(np.array([keyframe]))
-        stored = np.zeros(len(seen.rows), STORED_SIGHTING)
-        for column, *_ in PLACE_COLUMNS:
-            stored[column] = seen.table[column]
-        stored["keyframe"] = self._keyframe_key(keyframe)
-        stored["fruit"] = [self._fruit_row(row)[0] for row in seen.rows.tolist()]
-        return stored.tobytes()
 
     def _fruit_row(self, row: int) -> tuple[int, float, int]:
         """A track's key, and its stamp and count of picks as earlier runs left them."""
@@ -260,9 +252,7 @@ class PickHistory:
 def _create(folder: Path, device: str) -> sqlite3.Connection:
     folder.mkdir(parents=True, exist_ok=True)
     file = sqlite3.connect(folder / FILE_NAME)
-    file.executescript(
-        _SCHEMA + "CREATE INDEX IF NOT EXISTS resumed ON keyframes (key) WHERE resume;"
-    )
+    file.executescript(_SCHEMA)
     with file:
         file.execute("DELETE FROM device")
         file.execute("INSERT INTO device VALUES (?)", [device])
@@ -302,7 +292,9 @@ def _read(path: Path, device: str, rows: _Rows) -> None:
             if _track(row)["state"] != State.UNTRIED or key not in rows["fruit"]:
                 rows["fruit"][key] = row
         for key, places in file.execute("SELECT * FROM sightings") if version > 2 else ():
-            rows["sightings"][key] = key, np.frombuffer(places, STORED_SIGHTING).tobytes()
+            if (np.frombuffer(places, STORED_SIGHTING)["keyframe"] != key).any():
+                raise ValueError("a sighting names another keyframe")
+            rows["sightings"][key] = key, places
 
 
 def _expire(rows: _Rows, remember_s: float) -> None:

@@ -17,6 +17,11 @@ _APART_FRAMES = 2.1  # two, and a margin for drift
 class SceneMap(FruitMap):
     _untried = -1  # the track of the scene that moves along with the camera
 
+    @property
+    def _keeps_sightings(self) -> bool:
+        """A scene has been tried only at its last place."""
+        return False
+
     def update(self, observation: Observation) -> MapUpdate:
         nothing = np.zeros(0, int)
         sightings = replace(observation.sightings, found=observation.sightings.found[nothing])

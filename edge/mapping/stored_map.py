@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ripeline.edge.mapping.keyframe_graph import KeyframeGraph
-from ripeline.edge.mapping.keyframe_views import PLACE_COLUMNS
+from ripeline.edge.mapping.keyframe_views import PLACE_COLUMNS, KeyframeViews
 from ripeline.edge.mapping.tracks import State, Tracks
 
 STORED_KEYFRAME = np.dtype([("depth_mm", "<f8"), ("resume", "?")])
@@ -68,6 +68,15 @@ class StoredMap:
     def from_bytes(cls, content: bytes) -> "StoredMap":
         with np.load(io.BytesIO(content)) as arrays:
             return cls(**arrays)
+
+
+def stored_sightings(views: KeyframeViews, keyframe: int) -> np.ndarray:
+    seen = views.of(np.array([keyframe]))
+    stored = np.zeros(len(seen.rows), STORED_SIGHTING)
+    stored["keyframe"], stored["fruit"] = keyframe, seen.rows
+    for column, *_ in PLACE_COLUMNS:
+        stored[column] = seen.table[column]
+    return stored
 
 
 def _by_keyframe(table: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

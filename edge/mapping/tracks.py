@@ -31,7 +31,7 @@ TRACK = np.dtype(
         ("state", "u1"),
         ("earlier", "?"),  # tried by an earlier run
         ("first_frame", "i4"),  # -1 for a fruit that an earlier run knew
-        # The same, or when it last came back while unconfirmed: a stray track takes any fruit.
+        # That frame, or the last in which it came back unconfirmed, and so may have changed fruit.
         ("found_frame", "i4"),
         ("last_frame", "i4"),
         ("sightings", "i4"),

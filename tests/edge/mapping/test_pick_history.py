@@ -185,3 +185,18 @@ def test_a_history_of_version_2_still_protects_its_fruit(tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / FILE_NAME)) as file:
         file.executescript("DROP TABLE sightings; PRAGMA user_version = 2;")
     assert Run(tmp_path).send() == [] == Run(tmp_path).send()
+
+
+def test_many_single_pictures_do_not_crowd_out_a_tried_fruit(tmp_path):
+    fruit_mm = np.array([(600, 0, 0), (650, -150, 170), (560, 140, -160), (480, 200, 100)])
+    counts = []
+    for shown, frames in ((3, 1), (3, 70), (4, 1), (3, 2), (4, 1)):
+        history = PickHistory([(tmp_path, "")], [], Lens.nominal, 60)
+        feed, picks = BoxFeed(GEOMETRY, start=RunStart(False, earlier_map=history.earlier)), []
+        for frame in range(frames):
+            feed.show_balls(fruit_mm[:shown], 55, frame / 5)
+            picks += feed.pick_all(Outcome.FAILED)
+            history.save(feed.picker.map, {}, sync=bool(picks))
+        history.close()
+        counts.append(len(picks))
+    assert counts == [3, 0, 1, 0, 0]
