@@ -31,7 +31,9 @@ _WORKING_PIXELS = 320 * 180
 _STILL_PX, _MOVING_PX = 0.3, 1.5
 _MIN_FOLLOWED, _UNCHECKED_SHARE, _WELL_FOLLOWED_SHARE = 6, 0.35, 0.5
 _MIN_INLIERS = 7  # few, because optical flow checks the result
-_BLACKOUT_S = 1.5  # after so long, the last picture is only one more place that may be recognised
+# After a gap of so many frames, the last picture is only one more place that may be recognised. A
+# few corners would find a look-alike fruit. The gap's length is kept within these times.
+_GAP_FRAMES, _SHORTEST_GAP_S, _LONGEST_GAP_S = 3, 0.7, 1.5
 _MAX_JUMP_SHARE = 0.5  # of the picture
 _TEXTURED_SHARE = 0.4
 _NEW_PLACE_SHARE = 0.25  # of the picture's shorter side
@@ -78,6 +80,11 @@ class _Picture:
     steps_px: np.ndarray  # how far each point moved into this picture
     boxes_px: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))
     orb: OrbFeatures | None = None
+    period_s: float = np.inf  # since the picture before
+
+    def is_gap_until(self, time_s: float) -> bool:
+        usual_s = np.clip(_GAP_FRAMES * self.period_s, _SHORTEST_GAP_S, _LONGEST_GAP_S)
+        return bool(time_s - self.time_s > usual_s)
 
     @property
     def features(self) -> OrbFeatures:
@@ -113,6 +120,7 @@ class FrontEnd:
         last = self._last if self._last and self._last.grey.shape == grey.shape else None
         old_px = found_px = box_px = np.zeros((0, 2))
         box_rows, still = np.zeros(0, int), False
+        new.period_s = new.time_s - last.time_s if last else np.inf
         if last and len(corners.points_px):
             found_px, box_px = _follow_all(last, new)
             kept, still = _of_the_scene(found_px - last.points_px)
@@ -122,7 +130,7 @@ class FrontEnd:
             moved_px = np.abs(found_px - last.points_px)[kept]
             jumped = (moved_px > _MAX_JUMP_SHARE * np.array(grey.shape[::-1])).any(axis=1)
             kept &= 2 * jumped.sum() <= len(jumped)
-            if new.time_s - last.time_s > _BLACKOUT_S and not still:
+            if last.is_gap_until(new.time_s) and not still:
                 kept &= kept.sum() >= MIN_PLACE_INLIERS
             still &= bool(kept.any())
             old_px, found_px = last.points_px[kept], found_px[kept]
@@ -222,7 +230,7 @@ def _follow_all(last: _Picture, new: _Picture) -> tuple[np.ndarray, np.ndarray]:
 
     if np.isfinite(found_px[:count, 0]).sum() < _WELL_FOLLOWED_SHARE * count:
         # The camera has jerked or turned. Descriptors say how, and the old picture is turned too.
-        blackout = new.time_s - last.time_s > _BLACKOUT_S
+        blackout = last.is_gap_until(new.time_s)
         match = match_features(
             last.features, new.features, MIN_PLACE_INLIERS if blackout else _MIN_INLIERS
         )

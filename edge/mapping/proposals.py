@@ -12,7 +12,7 @@ from ripeline.edge.mapping.local_map import PLACING_FRUIT, FrameMatches, LocalMa
 
 # A recognised picture places the camera only roughly: most of it may be far behind the fruit.
 _PLACE_SIGMA_DEPTHS = 0.25
-_DENYING_SIGMAS = 3
+_DENYING_SIGMAS, _IN_PLACE = 3, 0.01
 _MOVED_SIGMA_DEPTHS, _BLIND_DEPTHS = 2.0, 0.1
 _ENTRY_SHARE = 0.3  # of the picture: a fruit within this of a side has just come in there
 
@@ -110,6 +110,9 @@ class Proposals:
             allowed_mm = sigma_mm if shared >= PLACING_FRUIT else self.odometry.priors.diameter_mm
             sure = bool(known.variances_mm2[0] < sigma_mm**2)
             if keyframe == frame.keyframe or (sure and apart_mm < allowed_mm):
+                continue
+            # What is fixed to the rig, as a conveyor's frame is, matches any picture in place.
+            if sure and np.abs(match.new_from_old - np.eye(2, 3)).max() < _IN_PLACE:
                 continue
             # However unsure the graph is, a keyframe far outside its error has a wrong edge.
             far = apart_mm > _DENYING_SIGMAS * np.sqrt(known.variances_mm2[0] + sigma_mm**2)
