@@ -121,8 +121,13 @@ def identities(box: np.ndarray, **columns: ArrayLike) -> np.ndarray:
 
 def in_view(values: np.ndarray, view: np.ndarray, margin: np.ndarray | float = 0) -> np.ndarray:
     """Whether each ray lies in the picture, or no further than `margin` outside it."""
+    return outside_view(values, view) < margin
+
+
+def outside_view(values: np.ndarray, view: np.ndarray) -> np.ndarray:
+    """How far each ray lies outside the picture. Negative inside it."""
     outside = np.maximum(view[..., :2] - values[..., :2], values[..., :2] - view[..., 2:])
-    return np.maximum(outside[..., 0], outside[..., 1]) < margin
+    return np.maximum(outside[..., 0], outside[..., 1])
 
 
 def value_jacobians(values: np.ndarray) -> np.ndarray:

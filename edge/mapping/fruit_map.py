@@ -13,7 +13,7 @@ import numpy as np
 from ripeline.core import boxes
 from ripeline.edge.geometry import poses
 from ripeline.edge.mapping.ambiguity import Ambiguities
-from ripeline.edge.mapping.association import Boxes, TrackedBoxes, identities, in_view
+from ripeline.edge.mapping.association import Boxes, TrackedBoxes, identities, in_view, outside_view
 from ripeline.edge.mapping.bundle import indices_in
 from ripeline.edge.mapping.camera_tracking import follow_camera
 from ripeline.edge.mapping.keyframe_graph import KeyframeGraph
@@ -33,6 +33,7 @@ _PART_SHARE = 0.5  # a box that lies this far inside another is a part of that f
 _DOUBT = 0.02  # the chance of being a tried fruit at which one is left
 _KEYFRAME_SIZES, _KEYFRAME_DEPTHS = 0.3, 0.025  # the drift at which a new keyframe is made
 _SETTLING_SIGHTINGS = 3
+_ENTERED_SIZES = 0.1
 _FALSE_DEPTH = 0.1  # between logarithms
 
 
@@ -312,7 +313,9 @@ class FruitMap:
                 poses.inverse(window.poses[-2]) @ window.poses[-1], seen.points_mm(depths_mm)
             )
             rays, view = before_mm[:, :2] / before_mm[:, 2:], frame.boxes.view
-            self.tracks.table["came_into_view"][rows] = ~in_view(rays, view)
+            # What was as far outside before, such as a gripper, has not been brought in.
+            outside = np.maximum(outside_view(seen.rays, view) + _ENTERED_SIZES * seen.sizes, 0)
+            self.tracks.table["came_into_view"][rows] = ~in_view(rays, view, outside)
             self.tracks.table["misses"][rows] = in_view(rays, view, -seen.sizes / 2)
         return rows
 
