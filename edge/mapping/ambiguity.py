@@ -23,6 +23,7 @@ _SAME_SIZES, _APART_SIZES, _TOUCHING_SIZES = 0.55, 0.65, 1.2
 _REACH_SIZES = np.array([1.0, 4.0, 1.6, 0.0, 1.0])
 # A fruit that has settled gets no new links from afar, but those from before it settled hold.
 _VETO_SIZES = np.where(np.arange(len(State)) == State.STAYED, _REACH_SIZES.max(), _REACH_SIZES)
+_COVERING_SIZES = 2.0
 _ONE_FRUIT_GROWTH, _CROSSING_SWAYS = 1.3, 5
 _ERROR_SIGMAS = 2.5
 _ALIKE_SIZE = 0.3  # between their logarithms
@@ -42,6 +43,9 @@ class Ambiguities:
         self._knocked: set[tuple[int, int]] = set()
         # By untried track: the tried ones with which it may have changed boxes, as they crossed.
         self._exchanged: dict[int, set[int]] = defaultdict(set)
+        # By track of this frame: a fruit near it that a grip has made vanish. That one may have
+        # been knocked in front of it, and have its box.
+        self._beside_lost: dict[int, int] = {}
         # By track: the missing ones that it was out of reach of. Their error grows as the camera
         # moves on, which is no reason to doubt that again.
         self._out_of_reach: dict[int, set[int]] = defaultdict(set)
@@ -54,6 +58,8 @@ class Ambiguities:
             for other, apart in self._apart_sizes.get(row, {}).items()
             if apart < _VETO_SIZES[states[other]]
         ]
+        if (lost := self._beside_lost.get(row)) is not None and states[lost] == State.TRIED:
+            near.append(lost)
         twins = (*self._exchanged.get(row, ()), *near)
         return [other for other in twins if states[other] not in (State.UNTRIED, State.GONE)]
 
@@ -154,6 +160,11 @@ class Ambiguities:
                     self._knocked.add((max(a, b), min(a, b)))
             elif new["sightings"][k] > _YOUNG_SIGHTINGS:
                 self._out_of_reach[a].add(b)
+        lost = (old["state"] == State.TRIED) & (np.hypot(across, along) < _COVERING_SIZES)
+        lost[lost] = [not self._has_turned_up(row) for row in missing[j[lost]].tolist()]
+        self._beside_lost = dict(
+            zip(rows[i[lost]].tolist(), missing[j[lost]].tolist(), strict=True)
+        )
 
     def compare_earlier(self, seen: TrackedBoxes, earlier: Projection) -> None:
         """A track can slip onto a neighbour, but its earlier sightings stay where the fruit is.
@@ -176,6 +187,9 @@ class Ambiguities:
         fits = (apart_sizes(i) < _SAME_SIZES) & _alike(values[i], earlier.values)
         fits &= (own < 0) | (apart_sizes(own) > _SAME_SIZES)
         self._note_crossings(rows[i[fits]], earlier.rows[fits])
+
+    def _has_turned_up(self, row: int) -> bool:
+        return any((other, row) in self._knocked for other in self._apart_sizes.get(row, ()))
 
     def _note_crossings(self, rows: np.ndarray, others: np.ndarray) -> None:
         """Tracks this close may change boxes, and a later view does not tell which is which."""

@@ -53,3 +53,13 @@ def test_a_knocked_fruit_stays_in_doubt_when_its_track_takes_another_box():
     assert rover.tries(FRUIT_MM, frames=3) == [FRUIT_MM]
     assert rover.tries(aside_mm, frames=2) == []
     assert rover.tries(aside_mm, FRUIT_MM, frames=12) == []
+
+
+def test_a_neighbour_waits_while_a_knocked_fruit_may_be_in_front_of_it():
+    rover, neighbour_mm = Rover(), (630, 70, 0)
+    for _ in range(3):
+        rover.show_balls([FRUIT_MM, neighbour_mm], 55, rover.time_s + 0.2, ripe=[0.95, 0.5])
+    assert len(rover.pick_all(Outcome.FAILED)) == 1
+    for _ in range(12):
+        rover.show_balls((615, 70, 10), 55, rover.time_s + 0.2)
+        assert rover.pick_all() == []
