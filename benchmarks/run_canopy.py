@@ -1,8 +1,8 @@
 """Each fruit once, in a deep canopy: real apple crops, `starter:apple`, and named cases.
 
-python -m benchmarks.run_canopy [--cases depth wind ...] [--seeds 20] [--first-seed 520]
+python -m benchmarks.run_canopy [--cases depth wind ...] [--seeds 20] [--first-seed 540]
 
-The approach check is off. Seeds below 520 are for design, and 520 to 539 for reporting.
+The approach check is off. Seeds below 540 are for design, and 540 to 559 for reporting.
 docs/demo.md explains the columns.
 """
 
@@ -68,7 +68,7 @@ def parse_arguments(parser: argparse.ArgumentParser, cases: list[str]) -> argpar
     """Adds the options that choose the scenes, and loads `photos`."""
     parser.add_argument("--cases", nargs="+", choices=CASES, default=cases)
     parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--first-seed", type=int, default=520)
+    parser.add_argument("--first-seed", type=int, default=540)
     parser.add_argument("--data", type=Path, default=Path("../shared/data/apples"))
     parser.add_argument("--painted", action="store_true", help="use no photos")
     options = parser.parse_args()

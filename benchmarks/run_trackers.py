@@ -1,6 +1,6 @@
 """ripeline's fruit numbers beside ByteTrack and BoT-SORT, on the same boxes in the deep canopy.
 
-python -m benchmarks.run_trackers [--cases depth wind ...] [--seeds 20] [--first-seed 520]
+python -m benchmarks.run_trackers [--cases depth wind ...] [--seeds 20] [--first-seed 540]
 
 Run it in an environment of its own, with ripeline and `pip install trackers trackeval`.
 Each peer runs with its defaults, and tuned: every box may start a track, less overlap is needed,
