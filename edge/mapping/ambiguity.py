@@ -7,6 +7,7 @@ Where two tracks may have changed boxes, no later frame can tell, and the doubt 
 """
 
 from collections import defaultdict
+from collections.abc import Container
 
 import numpy as np
 from scipy.spatial import cKDTree
@@ -133,7 +134,10 @@ class Ambiguities:
             elif a < b and apart > _APART_SIZES and (b, a) not in self._knocked:
                 self._unlink(int(a), int(b))
 
-    def compare_missing(self, seen: TrackedBoxes, unseen: Projection) -> None:
+    def compare_missing(
+        self, seen: TrackedBoxes, unseen: Projection, ended: Container[int]
+    ) -> None:
+        """`ended` holds the tried tracks whose grip is over."""
         (rows, values, variances), missing = seen, unseen.rows
         i, j = _near_pairs(values, unseen.values, _REACH_SIZES.max() + 2).T
         across, along, error = _separations(
@@ -161,7 +165,9 @@ class Ambiguities:
             elif new["sightings"][k] > _YOUNG_SIGHTINGS:
                 self._out_of_reach[a].add(b)
         lost = (old["state"] == State.TRIED) & (np.hypot(across, along) < _COVERING_SIZES)
-        lost[lost] = [not self._has_turned_up(row) for row in missing[j[lost]].tolist()]
+        lost[lost] = [
+            row in ended and not self._has_turned_up(row) for row in missing[j[lost]].tolist()
+        ]
         self._beside_lost = dict(
             zip(rows[i[lost]].tolist(), missing[j[lost]].tolist(), strict=True)
         )

@@ -388,7 +388,7 @@ class FruitMap:
         best = best[indices_in(known.rows[best], frame.rows) < 0]
         unseen, localised = known[best], errors[best] <= 1
         real = self.tracks.counted(unseen.rows) | (self.tracks.table["state"][unseen.rows] > 0)
-        self._ambiguities.compare_missing(mapped, unseen[real])
+        self._ambiguities.compare_missing(mapped, unseen[real], self._settling)
         rows, values = unseen.rows[localised], unseen.values[localised]
         faded = self.tracks.note_misses(rows[in_view(values, frame.boxes.view)])
         for row in faded.tolist():
