@@ -17,6 +17,7 @@ import numpy as np
 
 from ripeline.core.errors import InputError, JobError
 from ripeline.edge.geometry.lens import Lens
+from ripeline.edge.mapping.bundle import indices_in
 from ripeline.edge.mapping.fruit_map import FruitMap
 from ripeline.edge.mapping.pick_history_v1 import ADVICE, NOTE_FILES, read_note
 from ripeline.edge.mapping.place_recognition import MAX_PLACES, OrbFeatures
@@ -318,8 +319,9 @@ def _indexed_sightings(
 ) -> np.ndarray:
     """With rows in place of keys. Those of stray boxes and of forgotten fruit are left out."""
     sightings = np.frombuffer(b"".join(row[1] for _, row in sorted(rows.items())), STORED_SIGHTING)
-    sightings = sightings[np.isin(sightings["fruit"], fruit_keys)]
-    sightings["fruit"] = np.searchsorted(fruit_keys, sightings["fruit"])
+    fruit_rows = indices_in(sightings["fruit"], np.array(fruit_keys, np.int64))
+    sightings = sightings[fruit_rows >= 0]
+    sightings["fruit"] = fruit_rows[fruit_rows >= 0]
     sightings["keyframe"] = [keyframe_rows[key] for key in sightings["keyframe"].tolist()]
     return sightings
 
